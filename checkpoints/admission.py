@@ -1,0 +1,131 @@
+"""Who may take a thread: to begin a run, to resume one with answers, or to cancel it. Each is one transaction."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from secrets import token_hex
+from typing import Any, NamedTuple
+
+from sqlalchemy import Row, update
+
+from teamgraph.checkpoints.database import Transaction
+from teamgraph.checkpoints.lease import Lease
+from teamgraph.checkpoints.runs import RunRecord, Runs, is_live
+from teamgraph.state.answers import ACTIONS, Answer
+from teamgraph.state.errors import InvalidAnswer, ThreadBusy, ThreadUnfinished, WrongUser, choices
+from teamgraph.state.records import Entry, Line
+
+
+class Admission(NamedTuple):
+    earlier: RunRecord | None = None
+    """The run that has this key already. If there is one, the lease was not taken."""
+    loose_ends: bool = False
+    """Whether the log may end in calls without results."""
+
+
+def begin(transaction: Transaction, lease: Lease, run: RunRecord, *, abandon: bool) -> Admission:
+    runs, connection = lease.runs, transaction.flushed()
+    row = runs.thread_row(connection, run.thread)
+    assert row is not None  # every write creates its thread's row
+    if row.epoch == lease.epoch:  # the last try committed, and only its acknowledgement was lost
+        lease.take(transaction, run)
+        return Admission(loose_ends=True)
+    if (row.run or row.owner) and row.owner != run.user:
+        raise WrongUser(f"Thread {run.thread!r} does not belong to user={run.user!r}. It stays with its first user.")
+    refuse_if_live(row)
+    if run.key and (earlier := runs.by_key(connection, row, run.key)):
+        return Admission(earlier)
+    if row.run and row.status != "done":
+        _close(transaction, runs, runs.current(connection, row), abandon)
+    lease.take(transaction, run)
+    return Admission(loose_ends=row.has_steps and row.status != "done")
+
+
+def resume(
+    transaction: Transaction,
+    lease: Lease,
+    run_id: str,
+    answers: Mapping[str, Answer],
+    by: str | None,
+    limits: dict[str, Any],
+) -> RunRecord | None:
+    """Take the lease and all the answers, or neither. Returns the run if it is done, and there is nothing to take."""
+    runs, connection = lease.runs, transaction.flushed()
+    row = runs.known_row(connection, lease.thread)
+    run = runs.current(connection, row)
+    if row.epoch != lease.epoch:  # else the last try committed, and only its acknowledgement was lost
+        refuse_if_live(row)
+        entries = check_answers(run, answers)
+        if run.id != run_id:
+            raise ThreadBusy(f"Another runner began a new run on thread {run.thread!r}.")
+        if run.status == "done":
+            return run
+        for entry, answer in entries:
+            item = entry.as_pending(run.thread)
+            detail = {"pending": vars(item), "action": answer.action, "value": answer.value, "by": by, "call": entry.id}
+            line = run.ledger[item.id] = Line(item.id, "answer", entry.agent, time.time(), entry.task, detail=detail)
+            transaction.add(*runs.line_row(run.thread, run.id, line))
+            _save(transaction, runs, run, entry.answered(answer))
+    kept = {name: value for name, value in run.detail.items() if name not in ("reason", "summary")}
+    lease.take(transaction, replace(run, status="running", detail=kept | {"limits": kept.get("limits", {}) | limits}))
+    return None
+
+
+def cancel(transaction: Transaction, runs: Runs, thread: str) -> None:
+    """Ask a live run to stop. Stop any other at once, and withdraw its approvals and questions."""
+    threads, connection = runs.tables.threads, transaction.flushed()
+    row, change = runs.known_row(connection, thread), update(threads).where(threads.c.thread == thread)
+    if is_live(row):
+        connection.execute(change.values(cancel=True))
+    elif (run := runs.current(connection, row)).status != "done":
+        for entry in list(run.journal.values()):
+            if entry.pending and not entry.unsettled:
+                _save(transaction, runs, run, entry.opened())
+        runs.save_run(transaction, replace(run, status="stopped", detail=run.detail | {"reason": "cancelled"}))
+        connection.execute(change.values(epoch=None))  # a frozen holder must not wake and go on
+        transaction.threads[thread].epoch = None
+
+
+def check_answers(run: RunRecord, answers: Mapping[str, Answer]) -> list[tuple[Entry, Answer]]:
+    """Pair each answer with the call that it is for."""
+    waiting = {entry.pending: entry for entry in run.journal.values() if entry.pending}
+    for item, answer in answers.items():
+        if item not in waiting:
+            line = run.ledger.get(item)
+            problem = "was answered already" if line and line.kind == "answer" else "is not pending"
+            raise InvalidAnswer(f"{item!r} {problem} on thread {run.thread!r}. Pending: {choices(waiting)}.")
+        kind = waiting[item].as_pending(run.thread).kind
+        if not isinstance(answer, Answer) or answer.action not in ACTIONS[kind]:
+            given = f"{answer.action}()" if isinstance(answer, Answer) else f"{answer!r:.60}"
+            valid = ", ".join(f"{action}()" for action in ACTIONS[kind])
+            raise InvalidAnswer(f"{given} does not answer the {kind} {item!r}. Use one of: {valid}.")
+    return [(waiting[item], answer) for item, answer in answers.items()]
+
+
+def refuse_if_live(row: Row[Any]) -> None:
+    if is_live(row):
+        raise ThreadBusy(f"Thread {row.thread!r} is running elsewhere. Wait for it, or cancel() it.")
+
+
+def new_run_id() -> str:
+    return token_hex(8)
+
+
+def _close(transaction: Transaction, runs: Runs, run: RunRecord, abandon: bool) -> None:
+    """A new message ends the run before it for good."""
+    if not abandon and (run.pending or run.status in ("crashed", "waiting")):
+        waits = f"waits for {choices(f'{item.kind} of {item.tool}' for item in run.pending)}"
+        raise ThreadUnfinished(
+            f"The last run on thread {run.thread!r} {waits if run.pending else 'is unfinished'}. "
+            "Call resume(), or send the message with abandon=True."
+        )
+    for entry in list(run.journal.values()):
+        if entry.pending:
+            _save(transaction, runs, run, entry.done("unknown", None) if entry.unsettled else entry.opened())
+    if run.status in ("crashed", "waiting"):
+        runs.save_run(transaction, replace(run, status="stopped", detail={"reason": "abandoned"}))
+
+
+def _save(transaction: Transaction, runs: Runs, run: RunRecord, entry: Entry) -> None:
+    run.journal[entry.id] = entry
+    transaction.add(*runs.entry_row(run.thread, run.id, entry))

@@ -1,0 +1,205 @@
+"""Values to bytes and back, exactly. Loading imports nothing, and runs no constructor or validator."""
+
+import dataclasses
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from enum import Enum, Flag
+from io import BytesIO
+from typing import Any, Literal, TypeAlias
+
+import msgpack
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from langgraph.types import Send
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+
+from teamgraph.checkpoints.classes import Classes
+from teamgraph.checkpoints.scalars import FORMS, NAMES
+from teamgraph.state.errors import StorageError, UnknownClass, UnstorableValue, explain
+
+Shape: TypeAlias = Literal["one", "list", "tuple", "dict"]
+
+# MessagePack extension codes. They are part of the storage format, like the order of MESSAGES.
+STANDARD, OBJECT, SEND, NUMPY, MESSAGE = range(5)
+MESSAGES: tuple[type[BaseModel], ...] = (HumanMessage, AIMessage, ToolMessage, SystemMessage)
+
+MAX_BYTES = 256 * 2**20
+_TAGS = {cls: bytes([index]) for index, cls in enumerate(MESSAGES)}
+_PLAIN = b"\xc0"  # nil: the item that follows is no message
+_MESSAGE_FIELDS = [frozenset(cls.model_fields) for cls in MESSAGES]
+_SHAPES: dict[type, Shape] = {list: "list", tuple: "tuple", dict: "dict"}
+_Text = type(AIMessage("").text)  # a subclass of str that LangChain hands out as if it were one
+
+
+class Codec:
+    def __init__(self, types: Iterable[Any] | None = None) -> None:
+        self.classes = Classes(types)
+
+    def dumps(self, value: Any, field: str) -> bytes:
+        with _storing(field):
+            data = self._packer().pack(value)
+        _check_size(len(data), field)
+        return data
+
+    def loads(self, data: bytes) -> Any:
+        try:
+            return self._unpack(data)
+        except StorageError:
+            raise
+        except Exception as error:
+            raise StorageError(f"A stored value is corrupt: {explain(error)}") from error
+
+    def split(self, value: Any, field: str) -> tuple[Shape, list[bytes]]:
+        """A value as items that can be compared and stored one by one: each a pair of MessagePack values."""
+        shape, pack = _SHAPES.get(type(value), "one"), self._packer().pack
+        with _storing(field):
+            if shape == "dict":
+                items = [pack(key) + pack(item) for key, item in value.items()]
+            else:
+                # Messages skip the Python-level hook, because every step encodes the whole log to find edits.
+                items = [
+                    tag + pack(item.__dict__)
+                    if (tag := _TAGS.get(type(item))) and not item.__pydantic_extra__
+                    else _PLAIN + pack(item)
+                    for item in ([value] if shape == "one" else value)
+                ]
+        _check_size(sum(map(len, items)), field)
+        return shape, items
+
+    def join(self, shape: Shape, items: list[bytes]) -> Any:
+        flat = iter(self.loads(b"".join([b"\xdd", (2 * len(items)).to_bytes(4), *items])))  # an array of the halves
+        if shape == "dict":
+            return dict(zip(flat, flat, strict=True))
+        values = [item if tag is None else _message(tag, item) for tag, item in zip(flat, flat, strict=True)]
+        return values if shape == "list" else tuple(values) if shape == "tuple" else values[0]
+
+    def _packer(self) -> msgpack.Packer:
+        return msgpack.Packer(default=self._extend, strict_types=True, unicode_errors="surrogatepass", buf_size=4096)
+
+    def _unpack(self, data: bytes) -> Any:
+        return msgpack.unpackb(data, ext_hook=self._restore, strict_map_key=False, unicode_errors="surrogatepass")
+
+    def _extend(self, value: Any) -> Any:
+        cls, numpy = type(value), sys.modules.get("numpy")
+        code: int
+        stored: Any
+        if cls is _Text:
+            return "".join(value)
+        if cls in _TAGS and not value.__pydantic_extra__:
+            code, stored = MESSAGE, [MESSAGES.index(cls), value.__dict__]
+        elif name := NAMES.get(cls):
+            code, stored = STANDARD, [name, FORMS[name].store(value)]
+        elif cls is Send:
+            code, stored = SEND, [value.node, value.arg, value.timeout]
+        elif isinstance(value, SecretStr | SecretBytes | Secret):
+            raise TypeError("secrets are never stored; pass them as `deps` or in LangGraph's `context`")
+        elif numpy and (cls is numpy.ndarray or isinstance(value, numpy.generic)):
+            numpy.save(file := BytesIO(), value, allow_pickle=False)
+            code, stored = NUMPY, [file.getvalue(), cls is numpy.ndarray]
+        else:
+            code, stored = OBJECT, [self.classes.name_of(cls), _contents(value)]
+        return msgpack.ExtType(code, self._packer().pack(stored))
+
+    def _restore(self, code: int, data: bytes) -> Any:
+        stored = self._unpack(data)
+        if code == MESSAGE:
+            return _message(*stored)
+        if code == STANDARD:
+            return FORMS[stored[0]].restore(stored[1])
+        if code == SEND:
+            return Send(stored[0], stored[1], timeout=stored[2])
+        if code == OBJECT:
+            return _rebuild(self.classes.find(stored[0]), stored[1])
+        if code != NUMPY:
+            raise ValueError(f"unknown extension {code}")
+        if not (numpy := sys.modules.get("numpy")):
+            raise UnknownClass("A stored value is a numpy array. Import numpy first.")
+        array = numpy.load(BytesIO(stored[0]), allow_pickle=False)
+        return array if stored[1] else array[()]
+
+
+@contextmanager
+def _storing(field: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError, RecursionError) as error:
+        raise UnstorableValue(f"Cannot store {field!r}: {error}.") from error
+
+
+def _check_size(size: int, field: str) -> None:
+    if size > MAX_BYTES:
+        raise UnstorableValue(f"Cannot store {field!r}: it takes {size:,} bytes, and the limit is {MAX_BYTES:,}.")
+
+
+def _message(tag: int, fields: dict[str, Any]) -> BaseModel:
+    cls = MESSAGES[tag]
+    if fields.keys() != _MESSAGE_FIELDS[tag]:  # stored by another version of LangChain
+        return cls.model_construct(**fields)
+    return _model(cls, fields, set(fields), {}, None)
+
+
+def _model(cls: type[BaseModel], fields: dict[str, Any], given: set[str], extra: Any, private: Any) -> BaseModel:
+    model = object.__new__(cls)
+    state = {"__pydantic_fields_set__": given, "__pydantic_extra__": extra, "__pydantic_private__": private}
+    BaseModel.__setstate__(model, {"__dict__": fields, **state})
+    return model
+
+
+def _contents(value: Any) -> Any:
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, BaseModel):
+        fields = {name: item for name, item in value.__dict__.items() if name in type(value).model_fields}
+        return [fields, sorted(value.model_fields_set), value.__pydantic_extra__, value.__pydantic_private__]
+    if isinstance(value, tuple):
+        return [dict(zip(value._fields, value, strict=True))]  # type: ignore[attr-defined]
+    fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return [fields, {name: item for name, item in getattr(value, "__dict__", {}).items() if name not in fields}]
+
+
+def _rebuild(cls: Any, stored: Any) -> Any:
+    if issubclass(cls, Flag):
+        return cls(stored)
+    if issubclass(cls, Enum):
+        for member in cls:
+            if member.value == stored:
+                return member
+        raise UnknownClass(f"The stored value {stored!r} is no longer a member of {cls.__qualname__}.")
+    fields = _fit(cls, stored[0])
+    if issubclass(cls, BaseModel):
+        return _model(cls, fields, set(stored[1]), stored[2], stored[3])
+    if issubclass(cls, tuple):
+        return tuple.__new__(cls, fields.values())
+    instance = object.__new__(cls)
+    for name, item in fields.items():
+        object.__setattr__(instance, name, item)
+    if stored[1]:
+        instance.__dict__.update(stored[1])
+    return instance
+
+
+def _fit(cls: Any, stored: dict[str, Any]) -> dict[str, Any]:
+    """The stored fields in the class's order, with defaults for those that it has gained since."""
+    if issubclass(cls, BaseModel):
+        names = list(cls.model_fields)
+    else:
+        names = list(cls._fields) if issubclass(cls, tuple) else [field.name for field in dataclasses.fields(cls)]
+    if lost := stored.keys() - names:
+        raise UnknownClass(f"A stored {cls.__qualname__} has fields that the class has lost: {sorted(lost)}.")
+    return {name: stored[name] if name in stored else _default(cls, name, stored) for name in names}
+
+
+def _default(cls: Any, name: str, stored: dict[str, Any]) -> Any:
+    if issubclass(cls, BaseModel):
+        if not (info := cls.model_fields[name]).is_required():
+            return info.get_default(call_default_factory=True, validated_data=stored)
+    elif issubclass(cls, tuple):
+        if name in cls._field_defaults:
+            return cls._field_defaults[name]
+    else:
+        field = next(field for field in dataclasses.fields(cls) if field.name == name)
+        if field.default is not dataclasses.MISSING:
+            return field.default
+        if field.default_factory is not dataclasses.MISSING:
+            return field.default_factory()
+    raise UnknownClass(f"A stored {cls.__qualname__} lacks the field {name!r}. Give that field a default.")

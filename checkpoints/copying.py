@@ -1,0 +1,151 @@
+"""Copies of threads: whole, forked at a step, or imported from another saver."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import islice
+from time import time
+from typing import Any
+
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from sqlalchemy import Connection, Table, select, update
+
+from teamgraph.checkpoints import engines
+from teamgraph.checkpoints.admission import new_run_id, refuse_if_live
+from teamgraph.checkpoints.columns import check_name
+from teamgraph.checkpoints.database import Transaction
+from teamgraph.checkpoints.history import ancestors
+from teamgraph.checkpoints.housekeeping import Housekeeping
+from teamgraph.checkpoints.runs import RunRecord
+from teamgraph.checkpoints.steps import Saved, address
+from teamgraph.state.errors import InvalidInput, ThreadUnfinished, UnstorableValue, choices
+
+
+class Copying:
+    def __init__(self, housekeeping: Housekeeping) -> None:
+        self.housekeeping, self.steps, self.runs = housekeeping, housekeeping.steps, housekeeping.runs
+        self.database, self.tables = housekeeping.database, housekeeping.tables
+
+    def copy(self, source: str, target: str) -> None:
+        """The checkpoints alone. A copy of an approval could be answered a second time."""
+
+        def work(transaction: Transaction) -> None:
+            connection = transaction.flushed()
+            row = self.runs.thread_row(connection, source)
+            self._refuse_if_used(connection, target)
+            for table in self.tables.checkpoints, self.tables.values, self.tables.writes:
+                self._insert(connection, table, _rows(connection, table, source), target)
+            if row and row.has_steps:
+                self._label(connection, target, owner=row.owner)
+
+        self.database.write_alone([check_name(source, "A thread id"), check_name(target, "A thread id")], work)
+
+    def fork(self, source: str, at: str | None, target: str) -> None:
+        def work(transaction: Transaction) -> None:
+            connection = transaction.flushed()
+            row = self.runs.known_row(connection, source)
+            self._refuse_if_used(connection, target)
+            if (start := self.steps.find(connection, source, "", at)) is None:
+                raise InvalidInput(f"Thread {source!r} has no top-level step {at!r}. history() lists its steps.")
+            path = [*reversed(list(ancestors(self.steps, connection, start))), start]
+            self.housekeeping.rewrite(transaction, path, self.housekeeping.all_steps(connection, source)[1], target)
+            earlier, writes = {saved.id for saved in path[:-1]}, self.tables.writes
+            done = (
+                write
+                for write in _rows(connection, writes, source)
+                if not write["ns"] and write["checkpoint"] in earlier
+            )
+            self._insert(connection, writes, done, target)
+            run = self._fork_run(transaction, start, target) if row.run else None
+            self._label(connection, target, owner=row.owner, run=run)
+
+        self.database.write_alone([check_name(source, "A thread id"), check_name(target, "A thread id")], work)
+
+    def import_from(self, source: BaseCheckpointSaver[Any], thread: str, checkpoints: list[tuple[str, str]]) -> bool:
+        """Store the checkpoints, given oldest first, through the saver contract."""
+
+        def work(transaction: Transaction) -> bool:
+            if self._is_used(transaction.flushed(), thread):
+                return False
+            for ns, checkpoint in checkpoints:
+                if found := source.get_tuple(address(thread, ns, checkpoint)):
+                    self._import_step(transaction, thread, ns, found)
+            self._label(transaction.flushed(), thread)
+            return True
+
+        return self.database.write_alone([check_name(thread, "A thread id")], work)
+
+    def move_in(self, source: "Copying", thread: str) -> bool:
+        """Take a thread from another teamgraph database, with its runs, journal and ledger."""
+
+        def read(connection: Connection) -> tuple[Any, list[list[dict[str, Any]]]]:
+            refuse_if_live(row := source.runs.known_row(connection, thread))
+            return row, [list(_rows(connection, table, thread)) for table in source.tables.owned]
+
+        row, contents = source.database.read(read)
+
+        def work(transaction: Transaction) -> bool:
+            if self._is_used(connection := transaction.flushed(), thread):
+                return False
+            for table, rows in zip(self.tables.owned, contents, strict=True):
+                self._insert(connection, table, rows, thread)
+            self._label(connection, thread, owner=row.owner, run=row.run, updated_at=row.updated_at)
+            return True
+
+        return self.database.write_alone([thread], work)
+
+    def _fork_run(self, transaction: Transaction, start: Saved, target: str) -> str:
+        """Keep the journal up to the step. The ledger is left behind, so the budget is new."""
+        rows = [
+            (row["run"], self.runs.entry(row["data"]))
+            for row in _rows(transaction.flushed(), self.tables.journal, start.thread)
+        ]
+        if unsettled := [entry.tool for _, entry in rows if entry.unsettled]:
+            raise ThreadUnfinished(
+                f"Thread {start.thread!r} has calls whose outcome is not known yet: {choices(unsettled)}. "
+                "Settle them before you fork, or the fork could repeat them."
+            )
+        for run_id, entry in rows:
+            if entry.step < start.id and entry.state == "done":
+                transaction.add(*self.runs.entry_row(target, run_id, entry))
+        run = RunRecord(target, start.metadata.get("run_id") or new_run_id(), status="done")
+        if start.next:
+            run.status, run.detail = "stopped", {"reason": f"forked from {start.thread!r}; resume() goes on from here"}
+        self.runs.save_run(transaction, run)
+        return run.id
+
+    def _import_step(self, transaction: Transaction, thread: str, ns: str, found: CheckpointTuple) -> None:
+        for name, value in found.checkpoint["channel_values"].items():
+            if "Transcript" in type(value).__name__ and type(value).__module__.startswith("langgraph."):
+                raise UnstorableValue(
+                    f"Cannot import {name!r} of thread {thread!r}: TranscriptChannel is not supported."
+                )
+        parent = found.parent_config["configurable"]["checkpoint_id"] if found.parent_config else None
+        versions = found.checkpoint["channel_versions"]
+        config = self.steps.put(address(thread, ns, parent), found.checkpoint, found.metadata, versions)(transaction)
+        by_task = defaultdict(list)
+        for task, channel, value in found.pending_writes or ():
+            by_task[task].append((channel, value))
+        for order, (task, writes) in enumerate(by_task.items()):  # savers do not return paths, only their order
+            self.steps.put_writes(config, writes, task, f"{order:08}")(transaction)
+        transaction.flushed()
+
+    def _insert(self, connection: Connection, table: Table, rows: Iterable[dict[str, Any]], thread: str) -> None:
+        rows = iter(rows)
+        while batch := [row | {"thread": thread} for row in islice(rows, 1_000)]:
+            connection.execute(engines.upsert(self.database.engine, table), batch)
+
+    def _label(self, connection: Connection, thread: str, **values: Any) -> None:
+        threads = self.tables.threads
+        connection.execute(update(threads).where(threads.c.thread == thread).values({"updated_at": time()} | values))
+
+    def _is_used(self, connection: Connection, thread: str) -> bool:
+        row = self.runs.thread_row(connection, thread)
+        return bool(row and (row.run or row.has_steps))
+
+    def _refuse_if_used(self, connection: Connection, thread: str) -> None:
+        if self._is_used(connection, thread):
+            raise InvalidInput(f"Thread {thread!r} exists already. Choose another name, or delete it first.")
+
+
+def _rows(connection: Connection, table: Table, thread: str) -> list[dict[str, Any]]:
+    return [dict(row) for row in connection.execute(select(table).where(table.c.thread == thread)).mappings()]

@@ -1,0 +1,137 @@
+"""Deleting, pruning and expiring. What a kept checkpoint needs is kept with it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from datetime import timedelta
+from secrets import randbits
+from time import time
+
+from sqlalchemy import Connection, bindparam, delete, select, update
+
+from teamgraph.checkpoints.admission import refuse_if_live
+from teamgraph.checkpoints.database import Transaction
+from teamgraph.checkpoints.runs import Runs, status_of
+from teamgraph.checkpoints.steps import Saved, Steps
+from teamgraph.checkpoints.values import Value
+
+
+class Housekeeping:
+    def __init__(self, steps: Steps, runs: Runs) -> None:
+        self.steps, self.runs, self.database, self.tables = steps, runs, steps.database, steps.database.tables
+
+    def delete(self, thread: str) -> None:
+        def work(transaction: Transaction) -> None:
+            if row := self.runs.thread_row(connection := transaction.flushed(), thread):
+                refuse_if_live(row)
+            self._delete(connection, thread)
+
+        self.database.write_alone([thread], work)
+
+    def expire(self, older_than: timedelta) -> list[str]:
+        threads, cutoff = self.tables.threads, time() - older_than.total_seconds()
+        query = select(threads.c.thread).where(threads.c.updated_at < cutoff)
+        idle = self.database.read(lambda connection: connection.scalars(query).all())
+
+        def work(transaction: Transaction) -> list[str]:
+            connection = transaction.flushed()
+            expired = [thread for thread in transaction.threads if self._has_expired(connection, thread, cutoff)]
+            for thread in expired:
+                self._delete(connection, thread)
+            return expired
+
+        batches = (idle[start : start + 100] for start in range(0, len(idle), 100))
+        return [thread for batch in batches for thread in self.database.write_alone(batch, work)]
+
+    def keep_latest(self, thread: str) -> None:
+        self._keep(thread, lambda visible: {saved.ns: saved for saved in visible}.values())
+
+    def delete_runs(self, run_ids: Sequence[str]) -> None:
+        table, doomed = self.tables.checkpoints, {str(run) for run in run_ids}
+        query = select(table.c.thread).where(table.c.run.in_(doomed)).distinct()
+        for thread in self.database.read(lambda connection: connection.scalars(query).all()):
+            self._keep(thread, lambda visible: [s for s in visible if str(s.metadata.get("run_id")) not in doomed])
+
+    def all_steps(self, connection: Connection, thread: str) -> tuple[list[Saved], set[tuple[str, str]]]:
+        """A thread's checkpoints, oldest first, and the keys of the hidden ones."""
+        table = self.tables.checkpoints
+        query = self.steps.rows.add_columns(table.c.hidden).where(table.c.thread == thread).order_by(table.c.id)
+        rows = connection.execute(query).all()
+        return [self.steps.parse(row) for row in rows], {(row.ns, row.id) for row in rows if row.hidden}
+
+    def rewrite(self, transaction: Transaction, kept: list[Saved], hidden: set[tuple[str, str]], target: str) -> None:
+        """Queue checkpoints for `target` with new value rows, which hold nothing that these do not need."""
+        if not kept:
+            return
+        load, codec = self.steps.values.reader(transaction.flushed(), kept[0].thread), self.steps.codec
+        previous: dict[tuple[str, str], Value] = {}
+        for saved in kept:
+            values = {}
+            for name, ref in saved.refs.items():
+                value, old = load(ref), previous.get((saved.ns, name))
+                value = self.steps.values.store(transaction, target, value.shape, value.items, old)
+                values[name] = previous[saved.ns, name] = value
+            front = codec.dumps(saved.body, "checkpoint") + codec.dumps(saved.metadata, "metadata")
+            run = saved.metadata.get("run_id")
+            row = {"thread": target, "ns": saved.ns, "id": saved.id, "parent": saved.parent, "run": run and str(run)}
+            row |= {"hidden": (saved.ns, saved.id) in hidden, "data": self.steps.row_data(front, values)}
+            transaction.add(self.steps.insert, row)
+
+    def _keep(self, thread: str, choose: Callable[[list[Saved]], Iterable[Saved]]) -> None:
+        """Keep the chosen checkpoints, and hidden behind them the ancestors that their delta channels replay."""
+        tables = self.tables
+
+        def work(transaction: Transaction) -> None:
+            connection = transaction.flushed()
+            steps, hidden = self.all_steps(connection, thread)
+            if not steps:
+                unused = tables.threads.c.thread == thread, tables.threads.c.updated_at == 0
+                connection.execute(delete(tables.threads).where(*unused))  # the row that locking it has just made
+                return
+            chosen = {(s.ns, s.id) for s in choose([s for s in steps if (s.ns, s.id) not in hidden])}
+            needed = _replayed(steps, chosen)
+            kept = [saved for saved in steps if (saved.ns, saved.id) in chosen or (saved.ns, saved.id) in needed]
+            gone = [
+                {"ns": s.ns, "id": s.id} for s in steps if (s.ns, s.id) not in chosen and (s.ns, s.id) not in needed
+            ]
+            self.rewrite(transaction, kept, needed - chosen, thread)
+            connection.execute(delete(tables.values).where(tables.values.c.thread == thread))  # the new rows are queued
+            for table, key in (tables.checkpoints, "id"), (tables.writes, "checkpoint"):
+                match = table.c.thread == thread, table.c.ns == bindparam("ns"), table.c[key] == bindparam("id")
+                if gone:
+                    connection.execute(delete(table).where(*match), gone)
+            renew = update(tables.threads).where(tables.threads.c.thread == thread).values(generation=randbits(62))
+            connection.execute(renew)
+
+        self.database.write_alone([thread], work)
+
+    def _has_expired(self, connection: Connection, thread: str, cutoff: float) -> bool:
+        row = self.runs.thread_row(connection, thread)
+        if row is None or row.updated_at >= cutoff:
+            return False
+        if row.run:
+            status = status_of(row)
+            return status == "done" or (
+                status in ("stopped", "failed") and not self.runs.current(connection, row).pending
+            )
+        latest = self.steps.find(connection, thread)
+        return latest is None or not (latest.next or self.steps.writes_of(connection, [latest]))
+
+    def _delete(self, connection: Connection, thread: str) -> None:
+        for table in (*self.tables.owned, self.tables.threads):
+            connection.execute(delete(table).where(table.c.thread == thread))
+
+
+def _replayed(steps: list[Saved], chosen: set[tuple[str, str]]) -> set[tuple[str, str]]:
+    """The ancestors of the chosen checkpoints, back to a snapshot of each delta channel that lacks one."""
+    by_key = {(saved.ns, saved.id): saved for saved in steps}
+    visited: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for key in chosen:
+        saved = by_key[key]
+        counted = saved.metadata.get("counters_since_delta_snapshot", {})
+        channels = {name for name in counted if name in saved.body["channel_versions"]} - saved.refs.keys()
+        while channels and (key := (saved.ns, saved.parent or "")) in by_key:
+            channels -= visited[key]
+            visited[key] |= channels
+            saved = by_key[key]
+            channels -= saved.refs.keys()
+    return set(visited)

@@ -1,0 +1,209 @@
+"""One writer for each thread. Every write of a run checks the lease's epoch in its own transaction."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import replace
+from secrets import randbits
+from threading import Lock, Thread
+from typing import Any, TypeVar
+
+from sqlalchemy import bindparam, select, update
+
+from teamgraph.checkpoints import engines, liveness
+from teamgraph.checkpoints.database import Transaction
+from teamgraph.checkpoints.runs import HELD, RunRecord, Runs
+from teamgraph.state.errors import StorageError, ThreadBusy
+from teamgraph.state.records import Entry, Line, Status
+
+T = TypeVar("T")
+LEASE = "__teamgraph_lease"
+"""The key in `configurable` under which the saver finds the lease."""
+WATCH_SECONDS = 0.2
+
+
+class Lease:
+    """The right to write to a thread, with the run's journal and ledger mirrored in `run`."""
+
+    run: RunRecord
+
+    def __init__(self, keeper: "Keeper", thread: str, seconds: float) -> None:
+        self.keeper, self.runs, self.thread, self.seconds = keeper, keeper.runs, thread, seconds
+        self.epoch = randbits(62)  # random, so that it is not reused after the thread is deleted
+        self.failure: BaseException | None = None
+        self.on_interrupt: Callable[[], object] = lambda: None
+        """Called from any thread when the lease is lost or the run is cancelled."""
+        self.cancelled = False
+        self.taken_at = self.renewed_at = time.monotonic()
+
+    @property
+    def elapsed(self) -> float:
+        """The run's running time, over all its resumes."""
+        return self.run.seconds + time.monotonic() - self.taken_at
+
+    def take(self, transaction: Transaction, run: RunRecord) -> None:
+        """Call this in the transaction that found the thread free."""
+        self.run, self.taken_at, self.renewed_at = run, time.monotonic(), time.monotonic()
+        HELD.add(self.epoch)
+        holder = {"new_epoch": self.epoch, "new_holder": liveness.this_process(), "seconds": self.seconds}
+        transaction.add(self.keeper.hand_over, {"name": self.thread, "new_run": run.id, "user": run.user} | holder)
+        transaction.threads[self.thread].epoch = self.epoch
+        transaction.after_commit[self] = lambda: self.keeper.watch(self)
+        self.runs.save_run(transaction, run)
+
+    def write(self, work: Callable[[Transaction], T]) -> Future[T]:
+        def fenced(transaction: Transaction) -> T:
+            self._check(transaction)
+            if self.failure:  # no step may be stored ahead of a journal or ledger row that failed
+                raise self.failure
+            return work(transaction)
+
+        return self.runs.database.write(self.thread, fenced)
+
+    def save(self, entry: Entry) -> Future[None]:
+        """Journal a call. It commits before any later step; only an intent has to be waited for."""
+        row = self.runs.entry_row(self.thread, self.run.id, entry)
+        self.run.journal[entry.id] = entry
+        return self._record(*row)
+
+    def log(self, line: Line) -> None:
+        """Add a line to the ledger, or replace it. It commits before any later step."""
+        row = self.runs.line_row(self.thread, self.run.id, line)
+        self.run.ledger[line.id] = line
+        self._record(*row)
+
+    def save_late(self, lost: Entry, settled: Entry) -> None:
+        """Journal the result of a call that was given up on, even if the run has ended since."""
+        if isinstance(self.failure, ThreadBusy):
+            return
+        journal, run = self.runs.tables.journal, self.run
+        detail = {"call": lost.id, "outcome": settled.outcome, "result": settled.result}
+        line = Line(f"late-{lost.pending}", "late_result", lost.agent, time.time(), lost.task, detail=detail)
+
+        def settle(transaction: Transaction) -> None:
+            query = select(journal.c.pending).where(journal.c.thread == self.thread, journal.c.id == lost.id)
+            if not (found := transaction.flushed().execute(query).first()):
+                raise StorageError(f"Thread {self.thread!r} was deleted.")
+            transaction.add(*self.runs.line_row(self.thread, run.id, line))
+            if found.pending == lost.pending:  # else a person has answered, and that stands
+                transaction.add(*self.runs.entry_row(self.thread, run.id, settled))
+                transaction.after_commit[lost.id] = lambda: run.journal.__setitem__(lost.id, settled)
+
+        with suppress(RuntimeError):  # the interpreter is shutting down
+            self.runs.database.write(self.thread, settle)
+
+    def renew(self) -> None:
+        runs, self.renewed_at = self.runs.tables.runs, time.monotonic()
+        progress = update(runs).where(runs.c.thread == self.thread, runs.c.id == self.run.id)
+
+        def renew(transaction: Transaction) -> None:
+            if transaction.threads[self.thread].epoch == self.epoch:
+                transaction.add(self.keeper.extend, {"name": self.thread, "seconds": self.seconds})
+                transaction.flushed().execute(progress.values(seconds=self.elapsed))
+
+        self.runs.database.write(self.thread, renew, touch=False)
+
+    async def release(self, status: Status, **detail: Any) -> None:
+        """End this stretch of the run. Raises if the lease was lost; the process lets go of it either way."""
+        kept = {name: value for name, value in (self.run.detail | detail).items() if value is not None}
+        run, tries = replace(self.run, status=status, seconds=self.elapsed, detail=kept), 0
+
+        def release(transaction: Transaction) -> None:
+            nonlocal tries
+            if tries and transaction.threads[self.thread].epoch != self.epoch:
+                return  # the last try committed, and only its acknowledgement was lost
+            self._check(transaction)
+            tries += 1
+            if self.failure and status != "failed":
+                raise self.failure
+            self.runs.save_run(transaction, run)
+            transaction.add(self.keeper.let_go, {"name": self.thread})
+            transaction.threads[self.thread].epoch = None
+
+        future = self.runs.database.write(self.thread, release)
+        future.add_done_callback(lambda _: self.drop())
+        await asyncio.wrap_future(future)
+        self.run = run
+
+    def drop(self) -> None:
+        HELD.discard(self.epoch)
+        self.keeper.forget(self)
+
+    def lose(self) -> BaseException:
+        self.failure = ThreadBusy(f"Thread {self.thread!r} was taken over by another runner, or deleted.")
+        return self.failure
+
+    def _check(self, transaction: Transaction) -> None:
+        if transaction.threads[self.thread].epoch != self.epoch:
+            raise self.lose()
+
+    def _record(self, statement: Any, row: dict[str, Any]) -> Future[None]:
+        def remember_failure(future: Future[None]) -> None:
+            self.failure = self.failure or future.exception()
+
+        future = self.write(lambda transaction: transaction.add(statement, row))
+        future.add_done_callback(remember_failure)
+        return future
+
+
+class Keeper:
+    """Renews a database's leases and watches for `cancel`, on a thread of its own: an event loop can be blocked."""
+
+    def __init__(self, runs: Runs) -> None:
+        self.runs, threads = runs, runs.tables.threads
+        self._leases: set[Lease] = set()
+        self._lock = Lock()
+        self._thread: Thread | None = None
+        change = update(threads).where(threads.c.thread == bindparam("name"))
+        self.extend = change.values(expires_at=engines.clock(runs.database.engine) + bindparam("seconds"))
+        self.let_go = change.values(epoch=None, holder=None, expires_at=None, cancel=False)
+        self.hand_over = self.extend.values(
+            run=bindparam("new_run"),
+            owner=bindparam("user"),
+            epoch=bindparam("new_epoch"),
+            holder=bindparam("new_holder"),
+            cancel=False,
+        )
+
+    def watch(self, lease: Lease) -> None:
+        with self._lock:
+            if self._thread is None or not self._thread.is_alive():
+                self._leases.clear()  # any that are left were a forked parent's
+                self._thread = Thread(target=self._keep, name="teamgraph-leases", daemon=True)
+                self._thread.start()
+            self._leases.add(lease)
+
+    def forget(self, lease: Lease) -> None:
+        with self._lock:
+            self._leases.discard(lease)
+
+    def _keep(self) -> None:
+        while True:
+            time.sleep(WATCH_SECONDS)
+            with self._lock:
+                if not (leases := list(self._leases)):
+                    self._thread = None
+                    return
+            with suppress(StorageError, RuntimeError):  # a run's own writes report a database that is down
+                self._look_after([lease for lease in leases if time.monotonic() - lease.taken_at > WATCH_SECONDS])
+
+    def _look_after(self, leases: list[Lease]) -> None:
+        if not leases:
+            return
+        threads = self.runs.tables.threads
+        query = select(threads.c.epoch, threads.c.cancel).where(
+            threads.c.thread.in_({lease.thread for lease in leases})
+        )
+        cancels = {row.epoch: row.cancel for row in self.runs.database.read(lambda c: c.execute(query).all())}
+        for lease in leases:
+            if lease.epoch not in cancels:
+                self.forget(lease)
+                lease.on_interrupt()  # its next write finds the lease gone, unless it has just been released
+                continue
+            if cancels[lease.epoch] and not lease.cancelled:
+                lease.cancelled = True
+                lease.on_interrupt()
+            if time.monotonic() - lease.renewed_at > lease.seconds / 3:
+                lease.renew()

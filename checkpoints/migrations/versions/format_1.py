@@ -1,0 +1,64 @@
+"""The first tables."""
+
+from typing import Any
+
+from alembic import op
+from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, Table, Text, false, text
+
+revision = "1"
+down_revision = None
+
+Key = Text().with_variant(Text(collation="C"), "postgresql")
+
+
+def upgrade(prefix: str, schema: str | None, key_check: str) -> None:
+    def create(name: str, key: dict[str, Any], required: dict[str, Any], *optional: Column[Any]) -> Table:
+        columns = [Column(column, kind, primary_key=True) for column, kind in key.items()]
+        columns += [Column(column, kind, nullable=False) for column, kind in required.items()]
+        return op.create_table(prefix + name, *columns, *optional, schema=schema)
+
+    def owned(name: str, key: dict[str, Any], required: dict[str, Any], *optional: Column[Any]) -> None:
+        create(name, {"thread": Key, **key}, required, *optional, Column("data", LargeBinary, nullable=False))
+
+    def flag(name: str) -> Column[bool]:
+        return Column(name, Boolean, nullable=False, server_default=false())
+
+    def index(name: str, *columns: str) -> None:
+        present = text(f'"{columns[-1]}" IS NOT NULL')
+        where: dict[str, Any] = {"sqlite_where": present, "postgresql_where": present}
+        op.create_index(f"{prefix}{name}_{columns[-1]}", prefix + name, columns, schema=schema, **where)
+
+    settings = create("settings", {"name": Text}, {"value": Text})
+    op.bulk_insert(settings, [{"name": "key_check", "value": key_check}])
+    create(
+        "threads",
+        {"thread": Key},
+        {"generation": BigInteger, "updated_at": Double},
+        Column("owner", Key),
+        Column("run", Key),
+        Column("epoch", BigInteger),
+        Column("holder", Text),
+        Column("expires_at", Double),
+        flag("cancel"),
+    )
+    owned("checkpoints", {"ns": Key, "id": Key}, {}, Column("parent", Key), Column("run", Key), flag("hidden"))
+    owned("values", {"chain": BigInteger, "id": BigInteger}, {}, Column("base", BigInteger))
+    owned("writes", {"ns": Key, "checkpoint": Key, "task": Key, "idx": Integer}, {"path": Key, "channel": Key})
+    owned("runs", {"id": Key}, {"status": Text, "started_at": Double, "seconds": Double}, Column("key", Key))
+    owned(
+        "journal",
+        {"id": Key},
+        {"run": Key, "step": Key, "state": Text},
+        Column("pending", Key),
+        Column("succeeded", Key),
+    )
+    counts = {"input_tokens": BigInteger, "output_tokens": BigInteger, "estimated": Boolean}
+    owned("ledger", {"run": Key, "id": Key}, {"kind": Text, "agent": Text, "at": Double} | counts, Column("cost", Text))
+
+    index("threads", "owner")
+    index("checkpoints", "run")
+    index("runs", "thread", "key")
+    index("runs", "status")
+    index("journal", "thread", "run")
+    index("journal", "pending")
+    index("journal", "thread", "succeeded")

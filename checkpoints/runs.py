@@ -1,0 +1,219 @@
+"""The rows of a run: its own, its journal and its ledger."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import MISSING, dataclass, field, fields
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from hashlib import sha256
+from time import time
+from typing import Any, get_args
+
+from sqlalchemy import Connection, Row, and_, bindparam, exists, select
+
+from teamgraph.checkpoints import engines, liveness
+from teamgraph.checkpoints.columns import check_name
+from teamgraph.checkpoints.database import Database, Transaction
+from teamgraph.state.answers import Answer, Decision, Pending
+from teamgraph.state.errors import InvalidInput, UnknownThread, choices
+from teamgraph.state.records import Entry, Line, Status, ThreadInfo
+
+HELD: set[int] = set()
+"""The epochs of the leases that this process holds."""
+liveness.tidy_at_exit(HELD)
+
+_ENTRY_DEFAULTS = {spec.name: spec.default for spec in fields(Entry)}
+
+
+@dataclass
+class RunRecord:
+    thread: str
+    id: str
+    user: str | None = None
+    key: str | None = None
+    status: Status = "running"
+    started_at: float = field(default_factory=time)
+    seconds: float = 0
+    detail: dict[str, Any] = field(default_factory=dict)
+    """The input until it is in the log, the limits given on resume, the reason, and so on."""
+    journal: dict[str, Entry] = field(default_factory=dict)
+    ledger: dict[str, Line] = field(default_factory=dict)
+
+    @property
+    def pending(self) -> list[Pending]:
+        return pending_among(self.journal.values(), self.thread, live=self.status == "running")
+
+    @property
+    def decisions(self) -> list[Decision]:
+        return [
+            Decision(
+                Pending(**line.detail["pending"]),
+                Answer(line.detail["action"], line.detail["value"]),
+                line.detail["by"],
+                datetime.fromtimestamp(line.at, UTC),
+            )
+            for line in self.ledger.values()
+            if line.kind == "answer"
+        ]
+
+
+class Runs:
+    def __init__(self, database: Database) -> None:
+        self.database, self.codec, self.tables = database, database.codec, database.tables
+        threads, runs, journal, ledger = self.tables.threads, self.tables.runs, self.tables.journal, self.tables.ledger
+        self._put_run, self._put_entry, self._put_line = (
+            engines.upsert(database.engine, table, replace=True) for table in (runs, journal, ledger)
+        )
+        self._threads = select(
+            threads,
+            (threads.c.expires_at > engines.clock(database.engine)).label("fresh"),
+            *runs.c["key", "status", "started_at", "seconds", "data"],
+        ).outerjoin(runs, and_(runs.c.thread == threads.c.thread, runs.c.id == threads.c.run))
+        has_steps = exists().where(self.tables.checkpoints.c.thread == threads.c.thread).label("has_steps")
+        self._thread = self._threads.add_columns(has_steps).where(threads.c.thread == bindparam("thread"))
+        self._journal, self._ledger = (
+            select(table).where(table.c.thread == bindparam("thread"), table.c.run == bindparam("run"))
+            for table in (journal, ledger)
+        )
+
+    def save_run(self, transaction: Transaction, run: RunRecord) -> None:
+        row = {name: getattr(run, name) for name in ("thread", "id", "key", "status", "started_at", "seconds")}
+        transaction.add(self._put_run, row | {"data": self.codec.dumps(run.detail, "input")})
+
+    def entry_row(self, thread: str, run: str, entry: Entry) -> tuple[Any, dict[str, Any]]:
+        given = {name: value for name, value in vars(entry).items() if value is not _ENTRY_DEFAULTS.get(name, MISSING)}
+        took_effect = entry.effect and entry.outcome in ("ok", "unknown")
+        row = {name: getattr(entry, name) for name in ("id", "step", "state", "pending")}
+        row |= {"thread": thread, "run": run, "succeeded": _fingerprint(entry) if took_effect else None}
+        return self._put_entry, row | {"data": self.codec.dumps(given, entry.tool)}
+
+    def line_row(self, thread: str, run: str, line: Line) -> tuple[Any, dict[str, Any]]:
+        row = {name: value for name, value in vars(line).items() if name not in ("task", "detail")}
+        row |= {"thread": thread, "run": run, "cost": None if line.cost is None else str(line.cost)}
+        return self._put_line, row | {"data": self.codec.dumps([line.task, line.detail], line.kind)}
+
+    def thread_row(self, connection: Connection, thread: str) -> Row[Any] | None:
+        """The thread with its current run."""
+        return connection.execute(self._thread, {"thread": check_name(thread, "A thread id")}).first()
+
+    def known_row(self, connection: Connection, thread: str) -> Row[Any]:
+        row = self.thread_row(connection, thread)
+        if row is None or not (row.run or row.has_steps):
+            threads = self.tables.threads
+            recent = select(threads.c.thread).where(threads.c.updated_at > 0).order_by(threads.c.updated_at.desc())
+            known = choices(connection.scalars(recent.limit(6)).all(), most=5)
+            raise UnknownThread(f"There is no thread {thread!r} in {self.database.engine.url!r}. The latest: {known}.")
+        return row
+
+    def current(self, connection: Connection, row: Row[Any]) -> RunRecord:
+        """The current run of the thread in `row`, with its journal and ledger."""
+        if row.run is None:
+            raise UnknownThread(f"Thread {row.thread!r} was saved by a plain graph; no team has run on it.")
+        return self._record(connection, row, row.run, row, status_of(row))
+
+    def by_key(self, connection: Connection, thread: Row[Any], key: str) -> RunRecord | None:
+        runs = self.tables.runs
+        row = connection.execute(select(runs).where(runs.c.thread == thread.thread, runs.c.key == key)).first()
+        if row is None:
+            return None
+        return self._record(connection, thread, row.id, row, status_of(thread) if row.id == thread.run else row.status)
+
+    def journal(self, connection: Connection, thread: str, run: str) -> dict[str, Entry]:
+        rows = connection.execute(self._journal, {"thread": thread, "run": run}).all()
+        return {row.id: self.entry(row.data) for row in rows}
+
+    def journal_around(self, connection: Connection, thread: str, calls: list[str]) -> dict[str, Entry]:
+        """The journal of whichever run made these calls."""
+        journal = self.tables.journal
+        run = connection.scalar(
+            select(journal.c.run).where(journal.c.thread == thread, journal.c.id.in_(calls)).limit(1)
+        )
+        return self.journal(connection, thread, run) if run else {}
+
+    def entry(self, data: bytes) -> Entry:
+        return Entry(**self.codec.loads(data))
+
+    def same_calls(self, connection: Connection, thread: str, entry: Entry) -> list[Entry]:
+        """Earlier calls on the thread with this tool and these arguments, which had their effect or may have."""
+        journal = self.tables.journal
+        query = select(journal.c.data).where(journal.c.thread == thread, journal.c.succeeded == _fingerprint(entry))
+        return [self.entry(data) for data in connection.scalars(query).all()]
+
+    def pending(self, connection: Connection) -> list[Pending]:
+        threads, journal = self.tables.threads, self.tables.journal
+        asking = threads.c.thread.in_(select(journal.c.thread).where(journal.c.pending.is_not(None)))
+        return [item for info in reversed(self._list(connection, [asking])) for item in info.pending]
+
+    def listing(
+        self,
+        connection: Connection,
+        status: Status | None,
+        user: str | None,
+        older_than: timedelta | None,
+        limit: int | None,
+    ) -> list[ThreadInfo]:
+        threads, runs = self.tables.threads, self.tables.runs
+        conditions = [threads.c.updated_at > 0]
+        if status is not None:
+            if status not in get_args(Status):
+                raise InvalidInput(f"{status!r} is not a status. Choose from: {choices(get_args(Status))}.")
+            conditions.append(runs.c.status == ("running" if status == "crashed" else status))
+        if user is not None:
+            conditions.append(threads.c.owner == check_name(user, "A user"))
+        if older_than is not None:
+            conditions.append(threads.c.updated_at < time() - older_than.total_seconds())
+        # Only the holder's liveness tells these two apart, and SQL cannot see that.
+        found = self._list(connection, conditions, None if status in ("running", "crashed") else limit)
+        return [info for info in found if status in (None, info.status)][:limit]
+
+    def _list(self, connection: Connection, conditions: list[Any], limit: int | None = None) -> list[ThreadInfo]:
+        threads, journal = self.tables.threads, self.tables.journal
+        query = self._threads.where(*conditions).order_by(threads.c.updated_at.desc()).limit(limit)
+        asking = select(journal.c.thread, journal.c.data).where(journal.c.pending.is_not(None))
+        entries = defaultdict(list)
+        for thread, data in connection.execute(
+            asking.where(journal.c.thread.in_(query.with_only_columns(threads.c.thread)))
+        ).all():
+            entries[thread].append(self.entry(data))
+        found = []
+        for row in connection.execute(query).all():
+            status = status_of(row) if row.run else None
+            reason = self.codec.loads(row.data).get("reason") if status in ("waiting", "stopped", "failed") else None
+            pending = pending_among(entries.get(row.thread, ()), row.thread, live=status == "running")
+            updated_at = datetime.fromtimestamp(row.updated_at, UTC)
+            found.append(ThreadInfo(row.thread, status, row.owner, updated_at, reason, tuple(pending)))
+        return found
+
+    def _record(self, connection: Connection, thread: Row[Any], run: str, row: Row[Any], status: Status) -> RunRecord:
+        ledger = {}
+        for line in sorted(connection.execute(self._ledger, {"thread": thread.thread, "run": run}), key=lambda r: r.at):
+            task, detail = self.codec.loads(line.data)
+            amounts = line.input_tokens, line.output_tokens, None if line.cost is None else Decimal(line.cost)
+            ledger[line.id] = Line(line.id, line.kind, line.agent, line.at, task, *amounts, line.estimated, detail)
+        journal, detail = self.journal(connection, thread.thread, run), self.codec.loads(row.data)
+        return RunRecord(
+            thread.thread, run, thread.owner, row.key, status, row.started_at, row.seconds, detail, journal, ledger
+        )
+
+
+def is_live(row: Row[Any]) -> bool:
+    """Whether somebody holds the thread's lease."""
+    if row.epoch is None or not row.fresh:
+        return False
+    return row.epoch in HELD if row.holder == liveness.this_process() else not liveness.is_dead(row.holder)
+
+
+def status_of(row: Row[Any]) -> Status:
+    return "crashed" if row.status == "running" and not is_live(row) else row.status  # type: ignore[no-any-return]
+
+
+def pending_among(entries: Iterable[Entry], thread: str, *, live: bool) -> list[Pending]:
+    """A started call is under way while its run lives. After that, its outcome is unknown."""
+    asking = [entry for entry in entries if entry.pending and not (live and entry.state == "started")]
+    return [entry.as_pending(thread) for entry in sorted(asking, key=lambda entry: (entry.step, entry.position))]
+
+
+def _fingerprint(entry: Entry) -> str:
+    args = json.loads(json.dumps(entry.args, default=str), parse_int=float)  # a model may write 25, then 25.0
+    return sha256(json.dumps([entry.tool, args], sort_keys=True).encode()).hexdigest()[:32]

@@ -1,0 +1,237 @@
+"""Writes and reads checkpoints and their tasks' writes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from threading import Lock
+from typing import Any, cast
+
+from cachetools import LRUCache
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    EXCLUDED_METADATA_KEYS,
+    WRITES_IDX_MAP,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+)
+from langgraph.checkpoint.serde.types import ERROR, TASKS
+from sqlalchemy import Connection, Row, bindparam, select
+
+from teamgraph.checkpoints import engines
+from teamgraph.checkpoints.columns import check_name
+from teamgraph.checkpoints.database import Database, Transaction
+from teamgraph.checkpoints.values import Ref, Value, Values, length
+
+CACHE_BYTES = 64 * 2**20
+CACHE_ENTRIES = 2_048
+BRANCH = "branch:to:"
+
+
+@dataclass(frozen=True, slots=True)
+class Saved:
+    """A checkpoint's row, with its values named but not loaded."""
+
+    thread: str
+    ns: str
+    id: str
+    parent: str | None
+    generation: int
+    body: dict[str, Any]
+    metadata: dict[str, Any]
+    refs: dict[str, Ref]
+
+    @property
+    def next(self) -> tuple[str, ...]:
+        """The nodes that a `StateGraph` would run from here."""
+        nodes = [name.removeprefix(BRANCH) for name in self.refs if name.startswith(BRANCH) or name == "__start__"]
+        return tuple(sorted(nodes)) + (("Send",) if TASKS in self.refs and length(self.refs[TASKS]) else ())
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    """A checkpoint's values as bytes: what the next one is compared with."""
+
+    id: str
+    generation: int
+    versions: ChannelVersions
+    values: dict[str, Value]
+
+
+class Steps:
+    def __init__(self, database: Database) -> None:
+        self.database, self.codec, self.values = database, database.codec, Values(database)
+        self._heads: LRUCache[tuple[str, str], Head] = LRUCache(CACHE_BYTES, _footprint)
+        self._heads_lock = Lock()
+
+        steps, writes, threads = database.tables.checkpoints, database.tables.writes, database.tables.threads
+        self.insert = engines.upsert(database.engine, steps, replace=True)
+        self._add_write = engines.upsert(database.engine, writes)
+        self._replace_write = engines.upsert(database.engine, writes, replace=True)
+        self.rows = select(
+            steps.c.thread, steps.c.ns, steps.c.id, steps.c.parent, threads.c.generation, steps.c.data
+        ).join(threads, threads.c.thread == steps.c.thread)
+        visible = self.rows.where(steps.c.thread == bindparam("thread"), steps.c.ns == bindparam("ns"), ~steps.c.hidden)
+        self._latest = visible.order_by(steps.c.id.desc()).limit(1)
+        self._by_id = visible.where(steps.c.id == bindparam("id"))
+        self._by_ids = visible.where(steps.c.id.in_(bindparam("ids", expanding=True))).order_by(steps.c.id)
+        self.writes = (
+            select(writes.c.checkpoint, writes.c.task, writes.c.channel, writes.c.data)
+            .where(writes.c.thread == bindparam("thread"), writes.c.ns == bindparam("ns"))
+            .where(writes.c.checkpoint.in_(bindparam("ids", expanding=True)))
+            .order_by(writes.c.path, writes.c.task, writes.c.idx)
+        )
+
+    def put(
+        self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata, changed: ChannelVersions
+    ) -> Callable[[Transaction], RunnableConfig]:
+        """Encode now, before the caller can change anything, and return the work that stores the result."""
+        thread, ns, parent = locate(config)
+        live, versions = dict(checkpoint["channel_values"]), dict(checkpoint["channel_versions"])
+        encoded = {name: self.codec.split(live[name], name) for name in changed if name in live}
+        metadata = _with_labels(metadata, config)
+        body = {key: value for key, value in checkpoint.items() if key not in ("id", "channel_values")}
+        front = self.codec.dumps(body, "checkpoint") + self.codec.dumps(metadata, "metadata")
+        row = {"thread": thread, "ns": ns, "id": checkpoint["id"], "parent": parent, "hidden": False}
+        row["run"] = str(metadata["run_id"]) if metadata.get("run_id") else None
+
+        def store(transaction: Transaction) -> RunnableConfig:
+            before = self._parent(transaction, thread, ns, parent)
+            values = {}
+            for name in versions | live:
+                old = before.values.get(name) if before else None
+                if before and old and name not in changed and before.versions.get(name) == versions.get(name):
+                    values[name] = old
+                elif name in live:
+                    shape, items = encoded.get(name) or self.codec.split(live[name], name)
+                    values[name] = self.values.store(transaction, thread, shape, items, old)
+            transaction.add(self.insert, row | {"data": self.row_data(front, values)})
+            head = Head(checkpoint["id"], transaction.threads[thread].generation, versions, values)
+            transaction.heads[thread, ns] = head
+            transaction.after_commit[self, thread, ns] = lambda: self._remember(thread, ns, head)
+            return address(thread, ns, checkpoint["id"])
+
+        return store
+
+    def row_data(self, front: bytes, values: dict[str, Value]) -> bytes:
+        """A MessagePack array of three: the body and the metadata, which are `front`, and the refs."""
+        return b"\x93" + front + self.codec.dumps({name: value.ref for name, value in values.items()}, "checkpoint")
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task: str, path: str
+    ) -> Callable[[Transaction], None]:
+        thread, ns, checkpoint = locate(config)
+        place = {"thread": thread, "ns": ns, "checkpoint": checkpoint, "task": task, "path": path}
+        rows = []
+        for index, (channel, value) in enumerate(writes):
+            is_exception = channel == ERROR and isinstance(value, BaseException)
+            data = self.codec.dumps(repr(value) if is_exception else value, channel)
+            statement = self._replace_write if channel in WRITES_IDX_MAP else self._add_write
+            rows.append(
+                (statement, place | {"idx": WRITES_IDX_MAP.get(channel, index), "channel": channel, "data": data})
+            )
+
+        def store(transaction: Transaction) -> None:
+            for statement, row in rows:
+                transaction.add(statement, row)
+
+        return store
+
+    def find(self, connection: Connection, thread: str, ns: str = "", checkpoint: str | None = None) -> Saved | None:
+        """That checkpoint's row, or the latest."""
+        statement = self._by_id if checkpoint else self._latest
+        row = connection.execute(statement, {"thread": thread, "ns": ns, "id": checkpoint}).first()
+        return self.parse(row) if row else None
+
+    def find_many(self, connection: Connection, thread: str, ns: str, ids: list[str]) -> list[Saved]:
+        """Those checkpoints' rows, oldest first."""
+        return [
+            self.parse(row) for row in connection.execute(self._by_ids, {"thread": thread, "ns": ns, "ids": ids}).all()
+        ]
+
+    def parse(self, row: Row[Any]) -> Saved:
+        return Saved(*row[:5], *self.codec.loads(row[5]))  # type: ignore[call-arg]
+
+    def get(self, connection: Connection, config: RunnableConfig) -> CheckpointTuple | None:
+        if (saved := self.find(connection, *locate(config))) is None:
+            return None
+        head = self._head(connection, saved)
+        self._remember(saved.thread, saved.ns, head)
+        return self.decode(saved, head.values, self.writes_of(connection, [saved])[saved.id])
+
+    def writes_of(self, connection: Connection, steps: list[Saved]) -> dict[str, list[Row[Any]]]:
+        """The write rows of checkpoints that share a namespace, by checkpoint."""
+        grouped = defaultdict(list)
+        where = {"thread": steps[0].thread, "ns": steps[0].ns, "ids": [saved.id for saved in steps]}
+        for row in connection.execute(self.writes, where).all():
+            grouped[row[0]].append(row)
+        return grouped
+
+    def decode(self, saved: Saved, values: dict[str, Value], writes: Iterable[Row[Any]]) -> CheckpointTuple:
+        """Every call makes new objects, so a caller may change them."""
+        decoded = {name: self.codec.join(value.shape, value.items) for name, value in values.items()}
+        versions = dict(saved.body["channel_versions"])  # LangGraph changes this one in place, and a head keeps it
+        return CheckpointTuple(
+            config=address(saved.thread, saved.ns, saved.id),
+            checkpoint=cast(
+                Checkpoint, saved.body | {"id": saved.id, "channel_values": decoded, "channel_versions": versions}
+            ),
+            metadata=cast(CheckpointMetadata, saved.metadata),
+            parent_config=address(saved.thread, saved.ns, saved.parent) if saved.parent else None,
+            pending_writes=[(task, channel, self.codec.loads(data)) for _, task, channel, data in writes],
+        )
+
+    def _head(self, connection: Connection, saved: Saved) -> Head:
+        cached, load = self._cached(saved.thread, saved.ns), self.values.reader(connection, saved.thread)
+        values = {}
+        for name, ref in saved.refs.items():
+            known = cached.values.get(name) if cached else None
+            values[name] = known if known and known.ref == ref else load(ref)
+        return Head(saved.id, saved.generation, saved.body["channel_versions"], values)
+
+    def _parent(self, transaction: Transaction, thread: str, ns: str, parent: str | None) -> Head | None:
+        if parent is None:
+            return None
+        head = transaction.heads.get((thread, ns)) or self._cached(thread, ns)
+        if head and head.id == parent and head.generation == transaction.threads[thread].generation:
+            return head
+        saved = self.find(connection := transaction.flushed(), thread, ns, parent)
+        return self._head(connection, saved) if saved else None
+
+    def _cached(self, thread: str, ns: str) -> Head | None:
+        with self._heads_lock:
+            return self._heads.get((thread, ns))
+
+    def _remember(self, thread: str, ns: str, head: Head) -> None:
+        with self._heads_lock:
+            if _footprint(head) <= CACHE_BYTES:
+                self._heads[thread, ns] = head
+
+
+def locate(config: RunnableConfig) -> tuple[str, str, str | None]:
+    where = config["configurable"]
+    return (
+        check_name(str(where["thread_id"]), "A thread id"),
+        where.get("checkpoint_ns") or "",
+        where.get("checkpoint_id"),
+    )
+
+
+def address(thread: str, ns: str = "", checkpoint: str | None = None) -> RunnableConfig:
+    return {"configurable": {"thread_id": thread, "checkpoint_ns": ns, "checkpoint_id": checkpoint}}
+
+
+def _with_labels(metadata: CheckpointMetadata, config: RunnableConfig) -> CheckpointMetadata:
+    """Add the config's `metadata`. Unlike LangGraph's savers, leave out `configurable`: people keep API keys there."""
+    labels = {
+        key: value
+        for key, value in (config.get("metadata") or {}).items()
+        if isinstance(value, str | int | float) and key not in EXCLUDED_METADATA_KEYS and not key.startswith("__")
+    }
+    return cast(CheckpointMetadata, labels | metadata)
+
+
+def _footprint(head: Head) -> int:
+    held = sum(value.size + 48 * len(value.items) for value in head.values.values())
+    return max(held, CACHE_BYTES // CACHE_ENTRIES)

@@ -1,0 +1,102 @@
+"""Today's tables. docs/storage.md describes them; the migrations create them."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, false
+
+from teamgraph.checkpoints.columns import Cipher, EncryptedName, Key, Sealed
+
+
+class Tables:
+    def __init__(self, prefix: str, schema: str | None, cipher: Cipher | None) -> None:
+        self.prefix, self.schema, self.metadata = prefix, schema, MetaData(schema=schema)
+        name = EncryptedName(cipher) if cipher else Key
+
+        def owned(table: str, *columns: Column) -> Table:  # type: ignore[type-arg]
+            thread, data = Column("thread", name, primary_key=True), Column("data", Sealed(cipher), nullable=False)
+            return Table(prefix + table, self.metadata, thread, *columns, data)
+
+        self.settings = Table(
+            prefix + "settings",
+            self.metadata,
+            Column("name", Text, primary_key=True),
+            Column("value", Text, nullable=False),
+        )
+        self.threads = Table(
+            prefix + "threads",
+            self.metadata,
+            Column("thread", name, primary_key=True),
+            Column("generation", BigInteger, nullable=False),
+            Column("updated_at", Double, nullable=False),
+            Column("owner", name),
+            Column("run", Key),
+            Column("epoch", BigInteger),
+            Column("holder", Text),
+            Column("expires_at", Double),
+            Column("cancel", Boolean, nullable=False, server_default=false()),
+        )
+        self.checkpoints = owned(
+            "checkpoints",
+            Column("ns", Key, primary_key=True),
+            Column("id", Key, primary_key=True),
+            Column("parent", Key),
+            Column("run", name),
+            Column("hidden", Boolean, nullable=False, server_default=false()),
+        )
+        self.values = owned(
+            "values",
+            Column("chain", BigInteger, primary_key=True),
+            Column("id", BigInteger, primary_key=True),
+            Column("base", BigInteger),
+        )
+        self.writes = owned(
+            "writes",
+            Column("ns", Key, primary_key=True),
+            Column("checkpoint", Key, primary_key=True),
+            Column("task", Key, primary_key=True),
+            Column("idx", Integer, primary_key=True),
+            Column("path", Key, nullable=False),
+            Column("channel", Key, nullable=False),
+        )
+        self.runs = owned(
+            "runs",
+            Column("id", Key, primary_key=True),
+            Column("key", name),
+            Column("status", Text, nullable=False),
+            Column("started_at", Double, nullable=False),
+            Column("seconds", Double, nullable=False),
+        )
+        self.journal = owned(
+            "journal",
+            Column("id", Key, primary_key=True),
+            Column("run", Key, nullable=False),
+            Column("step", Key, nullable=False),
+            Column("state", Text, nullable=False),
+            Column("pending", Key),
+            Column("succeeded", name),
+        )
+        self.ledger = owned(
+            "ledger",
+            Column("run", Key, primary_key=True),
+            Column("id", Key, primary_key=True),
+            Column("kind", Text, nullable=False),
+            Column("agent", Text, nullable=False),
+            Column("at", Double, nullable=False),
+            Column("input_tokens", BigInteger, nullable=False),
+            Column("output_tokens", BigInteger, nullable=False),
+            Column("cost", Text),
+            Column("estimated", Boolean, nullable=False),
+        )
+        self.owned = (self.checkpoints, self.values, self.writes, self.runs, self.journal, self.ledger)
+
+        def index(table: Table, *columns: str) -> None:
+            """Index the rows that have a value in the last column."""
+            present = table.c[columns[-1]].is_not(None)
+            keys = (table.c[column] for column in columns)
+            Index(f"{table.name}_{columns[-1]}", *keys, sqlite_where=present, postgresql_where=present)
+
+        index(self.threads, "owner")
+        index(self.checkpoints, "run")
+        index(self.runs, "thread", "key")
+        index(self.runs, "status")
+        index(self.journal, "thread", "run")
+        index(self.journal, "pending")
+        index(self.journal, "thread", "succeeded")

@@ -1,0 +1,5 @@
+"""Typed data, reducers and errors. No I/O."""
+
+from teamgraph.state.team_state import TeamState
+
+__all__ = ["TeamState"]

@@ -1,0 +1,106 @@
+"""Turns a `TeamState` class into LangGraph channels, and checks updates before they are written."""
+
+import inspect
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from copy import copy, deepcopy
+from typing import Annotated, Any, Generic, TypeAlias, TypedDict
+
+from langchain_core.messages import BaseMessage
+from pydantic import ValidationError
+from typing_extensions import TypeVar
+
+from teamgraph.state.errors import InvalidState, SetupError, choices, explain
+from teamgraph.state.team_state import TeamState
+
+StateT = TypeVar("StateT", bound=TeamState, default=TeamState)
+Values: TypeAlias = dict[str, Any]
+Reducer: TypeAlias = Callable[[Any, Any], Any]
+
+# The team's own channels. No field of a pydantic model begins with an underscore.
+CHANGES = "_changes"
+OUTPUT = "_output"
+
+
+class StateSchema(Generic[StateT]):
+    def __init__(self, model: type[StateT]) -> None:
+        if not (isinstance(model, type) and issubclass(model, TeamState)):
+            raise SetupError(f"state must be a subclass of TeamState, not {model!r}.")
+        self.model = model
+        fields = {name: field for name, field in model.model_fields.items() if name not in TeamState.model_fields}
+        if required := [name for name, field in fields.items() if field.is_required()]:
+            raise SetupError(f"Every field of {model.__name__} needs a default. These have none: {choices(required)}.")
+        self.fields = tuple(fields)
+        self.reducers = {name: found for name, field in fields.items() if (found := _reducer(name, field.metadata))}
+
+    def channels(self) -> Any:
+        """The schema for a `StateGraph`. It is a TypedDict, so that no step pays to validate the whole log."""
+        hints: dict[str, Any] = {
+            "messages": Annotated[list[BaseMessage], operator.add],
+            "agent": str,
+            CHANGES: Annotated[list[Values], operator.add],
+            OUTPUT: Any,
+        }
+        for name in self.fields:
+            hints[name] = Annotated[object, _from_default(self.reducers[name])] if name in self.reducers else Any
+        return TypedDict(self.model.__name__, hints, total=False)  # type: ignore[operator]
+
+    def own(self, values: Mapping[str, Any]) -> Values:
+        """The user's fields among a graph's values. A reducer's channel holds a bare `object` until it is set."""
+        return {name: values[name] for name in self.fields if name in values and type(values[name]) is not object}
+
+    def read(self, values: Mapping[str, Any]) -> StateT:
+        """A snapshot whose fields share nothing with `values`, so that nobody changes them behind the saver."""
+        given = {"messages": list(values.get("messages", ())), "agent": values.get("agent", "")}
+        try:
+            return self.model.model_validate(given | deepcopy(self.own(values)))
+        except ValidationError as error:
+            raise InvalidState(f"{self.model.__name__} is not valid: {explain(error)}") from error
+
+    def missing(self, values: Mapping[str, Any]) -> Values:
+        """The defaults of the fields that a thread has not stored yet."""
+        stored = self.own(values)
+        if len(stored) == len(self.fields):
+            return {}
+        state = self.read(stored)
+        return {name: getattr(state, name) for name in self.fields if name not in stored}
+
+    def writes(self, updates: Iterable[Mapping[str, Any]]) -> list[tuple[str, Any]]:
+        """Updates as channel writes: all of them where there is a reducer, else the last."""
+        pairs = [pair for update in updates for pair in update.items()]
+        last = {name: value for name, value in pairs if name not in self.reducers}
+        return [pair for pair in pairs if pair[0] in self.reducers] + list(last.items())
+
+    def apply(self, values: Mapping[str, Any], updates: Iterable[Mapping[str, Any]]) -> Values:
+        """The values after the updates. Raises `InvalidState` unless they are valid."""
+        merged = dict(values)
+        for update in updates:
+            for name, value in update.items():
+                if name not in self.fields:
+                    raise InvalidState(f"{name!r} is not a field to update. The fields are: {choices(self.fields)}.")
+                try:
+                    merged[name] = self.reducers[name](merged[name], value) if name in self.reducers else value
+                except Exception as error:
+                    raise InvalidState(f"The reducer of {name!r} refused the update: {explain(error)}") from error
+        self.read(merged)
+        return merged
+
+
+def _reducer(name: str, metadata: list[Any]) -> Reducer | None:
+    functions = [item for item in metadata if callable(item) and not isinstance(item, type)]
+    if not functions:
+        return None
+    reducer = functions[-1]
+    try:
+        inspect.signature(reducer).bind("current", "update")
+    except TypeError:
+        raise SetupError(f"The reducer of {name!r} must take two arguments: the value and the update.") from None
+    except ValueError:
+        pass  # built-ins such as `max` have no signature
+    # An update is tried before it is written, so a reducer that works in place must get a copy.
+    return lambda current, update: reducer(copy(current), update)
+
+
+def _from_default(reducer: Reducer) -> Reducer:
+    """LangGraph ignores a field's default, so a channel's first write is its starting value."""
+    return lambda current, update: update if type(current) is object else reducer(current, update)
