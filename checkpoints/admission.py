@@ -71,19 +71,21 @@ def resume(
     return None
 
 
-def cancel(transaction: Transaction, runs: Runs, thread: str) -> None:
-    """Ask a live run to stop. Stop any other at once, and withdraw its approvals and questions."""
+def cancel(transaction: Transaction, runs: Runs, thread: str) -> int | None:
+    """Ask a live run to stop, and return its epoch. Stop any other at once, and withdraw what it asks."""
     threads, connection = runs.tables.threads, transaction.flushed()
     row, change = runs.known_row(connection, thread), update(threads).where(threads.c.thread == thread)
     if is_live(row):
         connection.execute(change.values(cancel=True))
-    elif (run := runs.current(connection, row)).status != "done":
+        return int(row.epoch)
+    if (run := runs.current(connection, row)).status != "done":
         for entry in list(run.journal.values()):
             if entry.pending and not entry.unsettled:
                 _save(transaction, runs, run, entry.opened())
         runs.save_run(transaction, replace(run, status="stopped", detail=run.detail | {"reason": "cancelled"}))
         connection.execute(change.values(epoch=None))  # a frozen holder must not wake and go on
         transaction.threads[thread].epoch = None
+    return None
 
 
 def check_answers(run: RunRecord, answers: Mapping[str, Answer]) -> list[tuple[Entry, Answer]]:

@@ -36,6 +36,7 @@ class Lease:
         self.on_interrupt: Callable[[], object] = lambda: None
         """Called from any thread when the lease is lost or the run is cancelled."""
         self.cancelled = False
+        self.late_results = 0
         self.taken_at = self.renewed_at = time.monotonic()
 
     @property
@@ -82,6 +83,10 @@ class Lease:
         detail = {"call": lost.id, "outcome": settled.outcome, "result": settled.result}
         line = Line(f"late-{lost.pending}", "late_result", lost.agent, time.time(), lost.task, detail=detail)
 
+        def mirror() -> None:
+            run.journal[lost.id] = settled
+            self.late_results += 1
+
         def settle(transaction: Transaction) -> None:
             query = select(journal.c.pending).where(journal.c.thread == self.thread, journal.c.id == lost.id)
             if not (found := transaction.flushed().execute(query).first()):
@@ -89,7 +94,7 @@ class Lease:
             transaction.add(*self.runs.line_row(self.thread, run.id, line))
             if found.pending == lost.pending:  # else a person has answered, and that stands
                 transaction.add(*self.runs.entry_row(self.thread, run.id, settled))
-                transaction.after_commit[lost.id] = lambda: run.journal.__setitem__(lost.id, settled)
+                transaction.after_commit[lost.id] = mirror
 
         with suppress(RuntimeError):  # the interpreter is shutting down
             self.runs.database.write(self.thread, settle)

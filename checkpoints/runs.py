@@ -83,7 +83,7 @@ class Runs:
 
     def entry_row(self, thread: str, run: str, entry: Entry) -> tuple[Any, dict[str, Any]]:
         given = {name: value for name, value in vars(entry).items() if value is not _ENTRY_DEFAULTS.get(name, MISSING)}
-        took_effect = entry.effect and entry.outcome in ("ok", "unknown")
+        took_effect = entry.effect and entry.outcome in ("ok", "dropped", "unknown")
         row = {name: getattr(entry, name) for name in ("id", "step", "state", "pending")}
         row |= {"thread": thread, "run": run, "succeeded": _fingerprint(entry) if took_effect else None}
         return self._put_entry, row | {"data": self.codec.dumps(given, entry.tool)}
@@ -211,7 +211,7 @@ def status_of(row: Row[Any]) -> Status:
 def pending_among(entries: Iterable[Entry], thread: str, *, live: bool) -> list[Pending]:
     """A started call is under way while its run lives. After that, its outcome is unknown."""
     asking = [entry for entry in entries if entry.pending and not (live and entry.state == "started")]
-    return [entry.as_pending(thread) for entry in sorted(asking, key=lambda entry: (entry.step, entry.position))]
+    return [entry.as_pending(thread) for entry in sorted(asking, key=lambda entry: entry.order)]
 
 
 def _fingerprint(entry: Entry) -> str:

@@ -1,0 +1,1 @@
+"""Wiring: turns a team's members into LangGraph graphs."""

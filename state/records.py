@@ -11,6 +11,8 @@ from typing import Any, Literal, TypeAlias
 from teamgraph.state.answers import Answer, Pending, PendingKind
 
 Status: TypeAlias = Literal["done", "waiting", "stopped", "failed", "running", "crashed"]
+Outcome: TypeAlias = Literal["ok", "error", "rejected", "unknown", "dropped"]
+"""How a call ended. `dropped`: it succeeded, but its state updates could not be merged."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,12 @@ class Entry:
     position: tuple[int, ...] = ()
     """Sorts the calls of one step into the order in which they were made."""
     worker: str | None = None
+    author: str | None = None
+    """Who gave a task's answer: the worker, or an agent that it handed off to."""
+    found: str | None = None
+    """What the worker of an unfinished task had found."""
+    at: float = 0
+    seconds: float = 0
     state: Literal["open", "waiting", "started", "done"] = "open"
     pending: str | None = None
     kind: PendingKind | None = None
@@ -38,9 +46,18 @@ class Entry:
     edited: bool = False
     effect: bool = False
     """Whether a tool with side effects was started."""
-    outcome: Literal["ok", "error", "rejected", "unknown"] | None = None
+    outcome: Outcome | None = None
     result: Any = None
     updates: tuple[dict[str, Any], ...] = ()
+
+    @property
+    def parent(self) -> str | None:
+        """The task within which the call was made."""
+        return self.task[:-1].rpartition("/")[2] or None
+
+    @property
+    def order(self) -> tuple[str, tuple[int, ...]]:
+        return self.step, self.position
 
     @property
     def unsettled(self) -> bool:
@@ -58,7 +75,7 @@ class Entry:
     def opened(self, **changes: Any) -> "Entry":
         return replace(self, state="open", pending=None, kind=None, question=None, note="", **changes)
 
-    def done(self, outcome: Literal["ok", "error", "rejected", "unknown"], result: Any, **changes: Any) -> "Entry":
+    def done(self, outcome: Outcome, result: Any, **changes: Any) -> "Entry":
         return replace(self.opened(), state="done", outcome=outcome, result=result, **changes)
 
     def answered(self, answer: Answer) -> "Entry":

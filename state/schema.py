@@ -51,11 +51,7 @@ class StateSchema(Generic[StateT]):
 
     def read(self, values: Mapping[str, Any]) -> StateT:
         """A snapshot whose fields share nothing with `values`, so that nobody changes them behind the saver."""
-        given = {"messages": list(values.get("messages", ())), "agent": values.get("agent", "")}
-        try:
-            return self.model.model_validate(given | deepcopy(self.own(values)))
-        except ValidationError as error:
-            raise InvalidState(f"{self.model.__name__} is not valid: {explain(error)}") from error
+        return self._validate({**values, **deepcopy(self.own(values)), "messages": list(values.get("messages", ()))})
 
     def missing(self, values: Mapping[str, Any]) -> Values:
         """The defaults of the fields that a thread has not stored yet."""
@@ -67,9 +63,9 @@ class StateSchema(Generic[StateT]):
 
     def writes(self, updates: Iterable[Mapping[str, Any]]) -> list[tuple[str, Any]]:
         """Updates as channel writes: all of them where there is a reducer, else the last."""
-        pairs = [pair for update in updates for pair in update.items()]
-        last = {name: value for name, value in pairs if name not in self.reducers}
-        return [pair for pair in pairs if pair[0] in self.reducers] + list(last.items())
+        pairs, merged = [pair for update in updates for pair in update.items()], {"messages", CHANGES, *self.reducers}
+        last = {name: value for name, value in pairs if name not in merged}
+        return [pair for pair in pairs if pair[0] in merged] + list(last.items())
 
     def apply(self, values: Mapping[str, Any], updates: Iterable[Mapping[str, Any]]) -> Values:
         """The values after the updates. Raises `InvalidState` unless they are valid."""
@@ -82,8 +78,24 @@ class StateSchema(Generic[StateT]):
                     merged[name] = self.reducers[name](merged[name], value) if name in self.reducers else value
                 except Exception as error:
                     raise InvalidState(f"The reducer of {name!r} refused the update: {explain(error)}") from error
-        self.read(merged)
+        self._validate(merged)
         return merged
+
+    def check(self, update: Mapping[str, Any]) -> None:
+        """Refuse an update that is wrong field by field, before the state that it is for has been loaded."""
+        try:
+            self.apply(self.missing({}), [update])
+        except InvalidState as error:
+            cause = error.__cause__
+            if not isinstance(cause, ValidationError) or any(problem["loc"] for problem in cause.errors()):
+                raise
+
+    def _validate(self, values: Mapping[str, Any]) -> StateT:
+        given = {"messages": values.get("messages", []), "agent": values.get("agent", "")}
+        try:
+            return self.model.model_validate(given | self.own(values))
+        except ValidationError as error:
+            raise InvalidState(f"{self.model.__name__} is not valid: {explain(error)}") from error
 
 
 def _reducer(name: str, metadata: list[Any]) -> Reducer | None:

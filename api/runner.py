@@ -1,0 +1,249 @@
+"""The one code path of every run: take the thread, drive the graph, record how it ended, let go."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphInterrupt
+from sqlalchemy import Connection
+
+from teamgraph import resuming
+from teamgraph.checkpoints import SQLCheckpointer, admission, history
+from teamgraph.checkpoints.database import Transaction
+from teamgraph.checkpoints.lease import LEASE, Lease
+from teamgraph.checkpoints.runs import RunRecord
+from teamgraph.checkpoints.steps import address
+from teamgraph.graphs.conversation import Graph
+from teamgraph.graphs.roster import Roster
+from teamgraph.inputs import graph_input
+from teamgraph.nodes.guardrails import Guardrails
+from teamgraph.nodes.scope import Running, Scope, TaskFailed
+from teamgraph.nodes.summary import sum_up
+from teamgraph.nodes.worker_step import answer_of
+from teamgraph.run import Run, describe
+from teamgraph.state.answers import Answer
+from teamgraph.state.errors import StorageError, TeamChanged, TeamError, ThreadBusy, UnknownClass, choices, explain
+from teamgraph.state.events import Event
+from teamgraph.state.limits import Limits
+from teamgraph.state.records import Status
+from teamgraph.state.schema import CHANGES, StateSchema, Values
+
+T = TypeVar("T")
+Listener: TypeAlias = Callable[[Event], None] | None
+STEPS = 10**9  # LangGraph's own bound is never the one that ends a run: Limits.turns is
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    record: RunRecord
+    values: Values
+    begun: bool
+    """Whether the run's input has reached the graph."""
+
+
+@dataclass(frozen=True)
+class Runner:
+    roster: Roster
+    schema: StateSchema[Any]
+    saver: SQLCheckpointer
+    graph: Graph
+    limits: Limits
+    guardrails: Guardrails
+    lease_seconds: float
+
+    async def begin(self, record: RunRecord, deps: Any, abandon: bool, listener: Listener) -> Run[Any, Any]:
+        lease = Lease(self.saver.keeper, record.thread, self.lease_seconds)
+        earlier, loose_ends = await _take(lease, lambda work: admission.begin(work, lease, record, abandon=abandon))
+        if earlier is None:
+            needs_state = loose_ends or "state" in record.detail or self.guardrails.at("input")
+            return await self._drive(lease, deps, listener, None if needs_state else {}, begun=False, after_stop=False)
+        latest = await self.saver.database.aread(lambda connection: self.snapshot(connection, record.thread))
+        if latest.record.id != earlier.id:
+            return self.describe(earlier, await self._values_after(earlier) or latest.values)
+        if earlier.status in ("crashed", "failed"):  # the caller is trying again
+            return await self.resume(record.thread, {}, None, {}, deps, listener)
+        return self.describe(latest.record, latest.values)
+
+    async def resume(
+        self,
+        thread: str,
+        answers: Mapping[str, Answer],
+        by: str | None,
+        limits: dict[str, Any],
+        deps: Any,
+        listener: Listener,
+    ) -> Run[Any, Any]:
+        before = await self.saver.database.aread(lambda connection: self._resumable(connection, thread, answers))
+        lease, record = Lease(self.saver.keeper, thread, self.lease_seconds), before.record
+        if await _take(lease, lambda work: admission.resume(work, lease, record.id, answers, by, limits)):
+            latest = await self.saver.database.aread(lambda connection: self.snapshot(connection, thread))
+            return self.describe(latest.record, latest.values)
+        after_stop = record.status in ("stopped", "failed")
+        return await self._drive(lease, deps, listener, before.values, begun=before.begun, after_stop=after_stop)
+
+    def snapshot(self, connection: Connection, thread: str, at: str | None = None) -> Snapshot:
+        try:
+            record = self.saver.runs.current(connection, self.saver.runs.known_row(connection, thread))
+            step = self.saver.steps.get(connection, address(thread, "", at))
+        except UnknownClass as error:
+            raise TeamChanged(f"Thread {thread!r} cannot be loaded. {error}") from error
+        begun = bool(step and step.metadata.get("run_id") == record.id) or "input" not in record.detail
+        return Snapshot(record, step.checkpoint["channel_values"] if step else {}, begun)
+
+    def describe(self, record: RunRecord, values: Values) -> Run[Any, Any]:
+        agent = values.get("agent")
+        active = agent if agent and (agent in self.graph.nodes or record.status != "done") else self.roster.entry
+        return describe(record, values, self.schema, self.roster.outputs, active)
+
+    def _resumable(self, connection: Connection, thread: str, answers: Mapping[str, Answer]) -> Snapshot:
+        snapshot = self.snapshot(connection, thread)
+        record, step = snapshot.record, self.saver.steps.find(connection, thread)
+        admission.check_answers(record, answers)
+        if record.status == "running":
+            admission.refuse_if_live(self.saver.runs.known_row(connection, thread))
+        if step and snapshot.begun and record.status != "done":
+            try:
+                children = history.open_children(self.saver.steps, connection, thread, step.id)
+            except UnknownClass as error:
+                raise TeamChanged(f"Thread {thread!r} cannot be loaded. {error}") from error
+            ours = [child for child in children if child.get(CHANGES) is not None]  # not users' own subgraphs
+            top = {} if step.next == ("__start__",) else snapshot.values
+            resuming.check_work(self.roster, record, [top, *ours])
+            if missing := {node.partition(".")[0] for node in step.next if node not in (*self.graph.nodes, "Send")}:
+                raise resuming.gone(
+                    record, choices(missing), f"It can reach: {choices(self.roster.reachable(self.roster.entry))}"
+                )
+        resuming.check_edits(self.roster, record, answers)
+        self.describe(record, snapshot.values)  # raises if the stored state no longer validates
+        return snapshot
+
+    async def _values_after(self, record: RunRecord) -> Values | None:
+        async for step in self.saver.alist(address(record.thread), filter={"run_id": record.id}, limit=1):
+            return step.checkpoint["channel_values"]
+        return None
+
+    async def _drive(
+        self, lease: Lease, deps: Any, listener: Listener, stored: Values | None, *, begun: bool, after_stop: bool
+    ) -> Run[Any, Any]:
+        limits = self.limits.under(lease.run.detail.get("limits", {}))
+        run = Running(lease, limits, self.schema, self.guardrails, self.roster.outputs, deps, listener, after_stop)
+        try:
+            try:
+                status, detail, values = await self._until_stopped(run, stored, begun)
+                await lease.release(status, **detail)
+            except Exception as error:
+                raise await self._failure(lease, error) from (
+                    error.__cause__ if isinstance(error, TaskFailed) else error
+                )
+        except (asyncio.CancelledError, KeyboardInterrupt, SystemExit):
+            with suppress(TeamError):
+                await lease.release("stopped", reason="interrupted")
+            raise
+        finally:
+            lease.drop()
+        return self.describe(lease.run, await self._stored(lease.thread) if values is None else values)
+
+    async def _until_stopped(
+        self, run: Running, stored: Values | None, begun: bool
+    ) -> tuple[Status, Values, Values | None]:
+        lease, loop = run.lease, asyncio.get_running_loop()
+
+        def cut_short() -> None:
+            with suppress(RuntimeError):  # it has ended already
+                timeout.reschedule(0)
+
+        try:
+            async with asyncio.timeout(run.limits.seconds - lease.elapsed) as timeout:
+                lease.on_interrupt = lambda: loop.is_closed() or loop.call_soon_threadsafe(cut_short)
+                return await self._until_paused(run, stored, begun)
+        except TimeoutError:
+            if not timeout.expired():
+                raise
+        finally:
+            lease.on_interrupt = lambda: None
+        if not lease.cancelled:
+            return "stopped", {"reason": f"the run reached Limits(seconds={run.limits.seconds:g})"}, None
+        for entry in list(run.journal.values()):
+            if entry.pending and not entry.unsettled:
+                lease.save(entry.opened())
+        return "stopped", {"reason": "cancelled"}, None
+
+    async def _until_paused(
+        self, run: Running, stored: Values | None, begun: bool
+    ) -> tuple[Status, Values, Values | None]:
+        lease, scope, given = run.lease, Scope(run), None
+        if not begun:
+            try:
+                given = await graph_input(scope, await self._stored(lease.thread) if stored is None else stored)
+            except GraphInterrupt:  # the input guardrail
+                return "stopped", {"reason": run.stop_reason}, None
+        config: RunnableConfig = {
+            "configurable": {"thread_id": lease.thread, LEASE: lease},
+            "metadata": {"run_id": lease.run.id},
+            "recursion_limit": STEPS,
+        }
+        while True:
+            settled_late = lease.late_results
+            result = await self.graph.ainvoke(given, config, context=scope, durability="sync", version="v2")
+            if not result.interrupts or run.stop_reason or lease.late_results == settled_late:
+                break
+            given = None
+
+        values, detail = result.value, dict[str, Any](input=None, state=None)
+        if run.stop_reason:
+            role = self.roster.roles.get(values.get("agent"))
+            summary = await sum_up(scope, role, values) if role and role.workers and run.out_of_budget else None
+            return "stopped", detail | {"reason": run.stop_reason, "summary": summary}, None
+        if pending := lease.run.pending:
+            return (
+                "waiting",
+                detail | {"reason": ", ".join(f"{item.kind} of {item.tool}" for item in pending[:10])},
+                None,
+            )
+        if result.interrupts and lease.late_results != settled_late:
+            return "waiting", detail | {"reason": "a late result has come; resume() goes on"}, None
+        last = values["messages"][-1]
+        if result.interrupts or not isinstance(last, AIMessage) or last.tool_calls:
+            raise TaskFailed("the graph ended without an answer. Only a tool or a member may call interrupt()")
+        # A key may bring a caller back to this run after later ones, and after its steps are pruned.
+        return "done", detail | {"answer": (answer_of(values), last.name) if lease.run.key else None}, values
+
+    async def _failure(self, lease: Lease, error: Exception) -> TeamError:
+        """Record the failure, if the database allows, and make the error that carries the run."""
+        reason = str(error) if isinstance(error, TaskFailed) else explain(error)
+        kind = type(error) if isinstance(error, TeamError) else TeamError
+        failure = kind(f"The run on thread {lease.thread!r} failed: {reason}")
+        try:
+            await lease.release("failed", reason=reason)
+        except ThreadBusy as lost:
+            return lost
+        except StorageError:
+            return failure
+        with suppress(TeamError):
+            failure.run = self.describe(lease.run, await self._stored(lease.thread))
+        return failure
+
+    async def _stored(self, thread: str) -> Values:
+        step = await self.saver.aget_tuple(address(thread))
+        return step.checkpoint["channel_values"] if step else {}
+
+
+async def _take(lease: Lease, work: Callable[[Transaction], T]) -> T:
+    """Run the transaction that may take the lease. If the caller gives up meanwhile, give the lease back."""
+    taking = asyncio.wrap_future(lease.runs.database.write(lease.thread, work))
+    try:
+        return await asyncio.shield(taking)
+    except asyncio.CancelledError:
+        with suppress(TeamError):
+            await taking
+            if hasattr(lease, "run"):
+                await lease.release("stopped", reason="interrupted")
+        lease.drop()
+        raise
+    except BaseException:
+        lease.drop()
+        raise

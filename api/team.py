@@ -1,0 +1,270 @@
+"""`Team`: the way in."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Coroutine, Mapping
+from datetime import timedelta
+from functools import partial
+from typing import Any, Generic, get_origin
+from uuid import NAMESPACE_URL, uuid4, uuid5
+
+from langchain_core.runnables import Runnable
+from langgraph.pregel import Pregel
+from sqlalchemy import URL, Engine
+
+from teamgraph.blocking import Job, running_loop
+from teamgraph.checkpoints import SQLCheckpointer, admission
+from teamgraph.checkpoints.columns import check_name
+from teamgraph.checkpoints.runs import HELD, RunRecord
+from teamgraph.embedding import as_node
+from teamgraph.graphs.conversation import build
+from teamgraph.graphs.roster import Roster
+from teamgraph.inputs import Input, as_message
+from teamgraph.nodes.agent import Agent, Member, ModelChoice, OutputT
+from teamgraph.nodes.context import DepsT
+from teamgraph.nodes.guardrails import Guardrails
+from teamgraph.nodes.models import Models, check_priced
+from teamgraph.run import Run
+from teamgraph.runner import Listener, Runner
+from teamgraph.state.answers import Answer
+from teamgraph.state.errors import InvalidAnswer, InvalidInput, SetupError
+from teamgraph.state.limits import Limits, Price
+from teamgraph.state.records import Status, Step, ThreadInfo
+from teamgraph.state.schema import StateSchema, StateT
+from teamgraph.state.team_state import TeamState
+from teamgraph.stream import AsyncStream, Start, Stream
+
+DEFAULT_DB = "sqlite:///teamgraph.db"
+CANCEL_WAIT = 5
+
+
+class Team(Generic[StateT, OutputT, DepsT]):
+    """Members that work together on threads, each step of which is saved. One object serves any number of threads.
+
+    Args:
+        entry: Takes a thread's first message. Its handoffs and workers are members too.
+        others: Members that are only mentioned by name.
+        model: A name at an OpenAI-compatible endpoint, a LangChain chat model, or a list to fall back through.
+            Default: `TEAMGRAPH_MODEL`.
+        db: A SQLAlchemy URL or engine, or a `SQLCheckpointer`. Default: `TEAMGRAPH_DB`, else `teamgraph.db`.
+        state: Your subclass of `TeamState`.
+        limits: Bounds on each run.
+        guardrails: Your checks of input, calls and output.
+        prices: By model name, for models that genai-prices lacks or prices otherwise.
+        deps_type: If given, every run and resume must bring `deps` of this type.
+        lease_seconds: How long after its last heartbeat a runner on another host, or a frozen one, is replaced.
+    """
+
+    def __init__(
+        self,
+        entry: Agent[OutputT] | Callable[..., OutputT] | Pregel[Any, Any, Any, Any],
+        *others: Member,
+        model: ModelChoice | None = None,
+        db: str | URL | Engine | SQLCheckpointer | None = None,
+        state: type[StateT] = TeamState,  # type: ignore[assignment]
+        limits: Limits = Limits(),  # noqa: B008
+        guardrails: Guardrails = Guardrails(),  # noqa: B008
+        prices: Mapping[str, Price] | None = None,
+        deps_type: type[DepsT] | None = None,
+        lease_seconds: float = 15,
+    ) -> None:
+        if not isinstance(guardrails, Guardrails):
+            raise SetupError(
+                f"guardrails must be a Guardrails, such as Guardrails(input=check), not {guardrails!r:.60}."
+            )
+        if not lease_seconds >= 1:
+            raise SetupError(f"lease_seconds must be at least 1, not {lease_seconds!r}.")
+        self._roster, schema = Roster(entry, others, Models(model, prices or {})), StateSchema(state)
+        self._deps_type = get_origin(deps_type) or deps_type
+        self._check_limits(limits)
+        db = os.environ.get("TEAMGRAPH_DB") or DEFAULT_DB if db is None else db
+        self.checkpointer = db if isinstance(db, SQLCheckpointer) else SQLCheckpointer(db)
+        self.checkpointer.database.codec.classes.declare(state)
+        self.graph = build(self._roster, schema, self.checkpointer)
+        """The compiled graph, to inspect and draw."""
+        self._runner = Runner(self._roster, schema, self.checkpointer, self.graph, limits, guardrails, lease_seconds)
+
+    def run(
+        self,
+        input: Input,
+        *,
+        thread: str | None = None,
+        user: str | None = None,
+        deps: DepsT | None = None,
+        key: str | None = None,
+        abandon: bool = False,
+        state: Mapping[str, Any] | None = None,
+    ) -> Run[StateT, OutputT]:
+        """Send a message, and work until the run is done, waiting or stopped. A failure raises `TeamError`.
+
+        Args:
+            input: Text, a list of content blocks, or a `HumanMessage`.
+            thread: The conversation; by default a new one.
+            user: A thread belongs to its first user, and refuses any other.
+            deps: Anything that tools need. It is never stored, so pass it to `resume` too.
+            key: The same key again gives the same run, and recovers it if it crashed or failed.
+            abandon: Go on although the last run crashed or has pending items.
+            state: An update of your fields, made before the first step.
+        """
+        return Job(self._begin(input, thread, user, deps, key, abandon, state)(None)).result()
+
+    async def arun(
+        self,
+        input: Input,
+        *,
+        thread: str | None = None,
+        user: str | None = None,
+        deps: DepsT | None = None,
+        key: str | None = None,
+        abandon: bool = False,
+        state: Mapping[str, Any] | None = None,
+    ) -> Run[StateT, OutputT]:
+        return await self._begin(input, thread, user, deps, key, abandon, state)(None)
+
+    def resume(
+        self,
+        thread: str,
+        answers: Mapping[str, Answer] | None = None,
+        *,
+        deps: DepsT | None = None,
+        limits: Limits | None = None,
+        by: str | None = None,
+    ) -> Run[StateT, OutputT]:
+        """Go on with a thread's last run, in any process.
+
+        Args:
+            answers: By pending id; taken all or none. With none, a crashed, failed or stopped run is recovered.
+            limits: The fields that you set replace the team's, for the rest of this run.
+            by: Who answered, for `Run.decisions`.
+        """
+        return Job(self._resume(thread, answers, deps, limits, by)(None)).result()
+
+    async def aresume(
+        self,
+        thread: str,
+        answers: Mapping[str, Answer] | None = None,
+        *,
+        deps: DepsT | None = None,
+        limits: Limits | None = None,
+        by: str | None = None,
+    ) -> Run[StateT, OutputT]:
+        return await self._resume(thread, answers, deps, limits, by)(None)
+
+    def stream(self, input: Input | None = None, **options: Any) -> Stream[Run[StateT, OutputT]]:
+        """A context manager of events. It takes `run`'s arguments or, with no input, `resume`'s."""
+        return Stream(self._either(input, options))
+
+    def astream(self, input: Input | None = None, **options: Any) -> AsyncStream[Run[StateT, OutputT]]:
+        return AsyncStream(self._either(input, options))
+
+    def get(self, thread: str) -> Run[StateT, OutputT]:
+        """The thread's last run, as it stands."""
+        snapshot = self.checkpointer.database.read(lambda connection: self._runner.snapshot(connection, thread))
+        return self._runner.describe(snapshot.record, snapshot.values)
+
+    async def aget(self, thread: str) -> Run[StateT, OutputT]:
+        return await asyncio.to_thread(self.get, thread)
+
+    def threads(
+        self,
+        status: Status | None = None,
+        *,
+        user: str | None = None,
+        older_than: timedelta | None = None,
+        limit: int | None = None,
+    ) -> list[ThreadInfo]:
+        """The database's threads that match, most recently used first."""
+        return self.checkpointer.threads(status=status, user=user, older_than=older_than, limit=limit)
+
+    def history(self, thread: str) -> list[Step]:
+        """The thread's top-level steps, oldest first."""
+        return self.checkpointer.history(thread)
+
+    def fork(self, thread: str, at: Step | str | None = None, to: str | None = None) -> Run[StateT, OutputT]:
+        """Copy the thread up to a step of `history()`, by default the last. Later effects are not undone."""
+        return self.get(self.checkpointer.fork(thread, at=at, to=to))
+
+    def cancel(self, thread: str) -> Run[StateT, OutputT]:
+        """Stop the thread's run, in whichever process it is, and withdraw its approvals and questions."""
+        runs = self.checkpointer.runs
+        epoch = runs.database.write(
+            check_name(thread, "A thread id"), partial(admission.cancel, runs=runs, thread=thread)
+        ).result()
+        # To wait inside an event loop for a run of this process could block that very run.
+        deadline = time.monotonic() + (0 if epoch in HELD and running_loop() else CANCEL_WAIT)
+        while (run := self.get(thread)).status == "running" and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return run
+
+    def delete(self, thread: str) -> None:
+        """Delete the thread with all that it owns."""
+        self.checkpointer.database.read(lambda connection: self.checkpointer.runs.known_row(connection, thread))
+        self.checkpointer.delete_thread(thread)
+
+    def as_node(self) -> Runnable[Any, Any]:
+        """The team as a node of your own graph, whose state has `messages`. See docs/langgraph.md."""
+        return as_node(self, self._runner.schema)
+
+    def _begin(
+        self,
+        input: Input,
+        thread: str | None = None,
+        user: str | None = None,
+        deps: Any = None,
+        key: str | None = None,
+        abandon: bool = False,
+        state: Mapping[str, Any] | None = None,
+    ) -> Callable[[Listener], Coroutine[Any, Any, Run[StateT, OutputT]]]:
+        """Check the arguments now, and return what starts the run."""
+        for name, what in (thread, "A thread id"), (user, "A user"), (key, "A key"):
+            if name is not None:
+                check_name(name, what)
+        thread = thread or str(uuid5(NAMESPACE_URL, repr((user, key))) if key else uuid4())
+        detail: dict[str, Any] = {"input": as_message(input)}
+        if state:
+            self._runner.schema.check(state)
+            detail["state"] = dict(state)
+        self._check_deps(deps)
+        record = RunRecord(thread, admission.new_run_id(), user, key, detail=detail)
+        return partial(self._runner.begin, record, deps, abandon)
+
+    def _resume(
+        self,
+        thread: str,
+        answers: Mapping[str, Answer] | None = None,
+        deps: Any = None,
+        limits: Limits | None = None,
+        by: str | None = None,
+    ) -> Callable[[Listener], Coroutine[Any, Any, Run[StateT, OutputT]]]:
+        if not isinstance(answers, Mapping | None):
+            raise InvalidAnswer(
+                f"answers must map pending ids to answers, as in {{run.pending[0].id: approve()}}, not {answers!r:.60}."
+            )
+        if limits is not None:
+            self._check_limits(limits)
+        self._check_deps(deps)
+        return partial(self._runner.resume, thread, dict(answers or {}), by, limits.given if limits else {}, deps)
+
+    def _either(self, input: Input | None, options: dict[str, Any]) -> Start[Any]:
+        if input is None and "thread" not in options:
+            raise InvalidInput("Give an input to start a run, or a thread to resume.")
+        return self._resume(**options) if input is None else self._begin(input, **options)
+
+    def _check_limits(self, limits: Limits) -> None:
+        if not isinstance(limits, Limits):
+            raise SetupError(f"limits must be a Limits, such as Limits(tokens=200_000), not {limits!r:.60}.")
+        for role in self._roster.roles.values():
+            if limits.cost or role.own_limits.get("cost"):
+                check_priced(role.models)
+
+    def _check_deps(self, deps: Any) -> None:
+        """Before any answer is spent on a tool that could not run."""
+        if self._deps_type is None:
+            return
+        try:
+            fits = isinstance(deps, self._deps_type)
+        except TypeError:  # a protocol or a TypedDict
+            fits = deps is not None
+        if not fits:
+            raise InvalidInput(f"This team needs deps={self._deps_type.__name__}(...), not {type(deps).__name__}.")

@@ -1,0 +1,72 @@
+"""Calls users' functions, sync or async, without blocking the event loop."""
+
+import asyncio
+import inspect
+import re
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextvars import copy_context
+from threading import Thread
+from typing import Any, TypeAlias, get_args, get_origin
+
+from teamgraph.nodes.context import Context
+
+Outcome: TypeAlias = tuple[Any, BaseException | None]
+
+
+class Died(Exception):
+    """A function ended by something that is no ordinary exception, such as `SystemExit`."""
+
+
+async def call_function(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return await Invocation(function, args, kwargs).result()
+
+
+class Invocation:
+    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._call = lambda: function(*args, **kwargs)
+        self._is_async = inspect.iscoroutinefunction(function)
+        self.in_thread: Future[Outcome] = Future()
+        """Set when a sync function ends, even if nobody waits for it any more."""
+
+    async def result(self) -> Any:
+        if self._is_async:
+            return await self._call()
+        self.in_thread.set_running_or_notify_cancel()
+        # A thread of its own, and a daemon: a hung tool must block neither other tools nor the program's exit.
+        Thread(target=copy_context().run, args=(self._work,), name="teamgraph-tool", daemon=True).start()
+        value, error = await asyncio.wrap_future(self.in_thread)
+        if error:
+            raise error
+        return await value if inspect.isawaitable(value) else value
+
+    def _work(self) -> None:
+        outcome: Outcome
+        try:
+            outcome = self._call(), None
+        except Exception as error:
+            outcome = None, error
+        except BaseException as error:
+            outcome = None, Died(repr(error))
+        self.in_thread.set_result(outcome)
+
+
+def context_parameter(function: Callable[..., Any]) -> str | None:
+    """The name of the parameter that is annotated as `Context`."""
+    parameters = inspect.signature(function).parameters.values()
+    return next((parameter.name for parameter in parameters if _is_context(parameter.annotation, function)), None)
+
+
+def resolve(annotation: Any, function: Callable[..., Any]) -> Any:
+    """An annotation as an object, if it was written as a string."""
+    if not isinstance(annotation, str):
+        return annotation
+    return eval(annotation, getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {}))
+
+
+def _is_context(annotation: Any, function: Callable[..., Any]) -> bool:
+    try:
+        annotation = resolve(annotation, function)
+    except NameError:  # its type arguments may be imported for the type checker alone
+        return bool(re.match(r"(teamgraph\.)?Context\b", annotation))
+    return any((get_origin(option) or option) is Context for option in (annotation, *get_args(annotation)))

@@ -1,0 +1,113 @@
+"""Members that are not agents: a plain function, and a user's own compiled graph."""
+
+import asyncio
+from typing import Any
+
+from langchain_core.messages import AIMessage, convert_to_messages
+from langgraph.errors import GraphInterrupt
+from langgraph.pregel import Pregel
+from langgraph.runtime import Runtime
+from langgraph.types import Command, Interrupt
+
+from teamgraph.nodes import view
+from teamgraph.nodes.model_step import opening_writes
+from teamgraph.nodes.results import with_changes
+from teamgraph.nodes.scope import Scope, TaskFailed, pause, unpack
+from teamgraph.nodes.tool_call import ToolRun
+from teamgraph.nodes.tools import Tool
+from teamgraph.nodes.vetting import objection_to_answer
+from teamgraph.state.errors import SetupError, choices
+from teamgraph.state.events import Answered, Paused
+from teamgraph.state.schema import OUTPUT, Values
+
+BREAKPOINT = Interrupt("The graph has paused at a breakpoint. Respond with anything to go on.", "breakpoint")
+
+
+async def function_step(function: Tool[..., Any], values: Values, runtime: Runtime[Scope]) -> Command[str]:
+    """Journaled like a tool, whose one argument is the text of the message or the task."""
+    scope, step, node = unpack(runtime)
+    run, name, log = scope.run, function.name, values["messages"]
+    opening = opening_writes(scope, name, values)
+    entry = scope.entry(node, name, name, {function.parameters[0]: _request(values)}, step, len(log), 0)
+    if entry.outcome not in (None, "ok", "dropped") and run.after_stop and not scope.within:
+        entry = entry.opened(outcome=None, result=None, effect=False)  # a person has resumed the run that it failed
+    await ToolRun(scope, function, values | opening, run.limits, keep=lambda value: value).advance(entry)
+    if (entry := run.journal[node]).state != "done":
+        pause()
+    if entry.outcome != "ok":
+        raise TaskFailed(f"{name} {'was rejected' if entry.outcome == 'rejected' else 'failed'}: {entry.result}")
+    return await _finish(scope, name, entry.result, values, [opening, *with_changes(scope, list(entry.updates))])
+
+
+async def graph_step(
+    graph: Pregel[Any, Any, Any, Any], field: str, values: Values, runtime: Runtime[Scope]
+) -> Command[str]:
+    """Runs as a subgraph, so it is checkpointed. Its interrupts become questions."""
+    scope, step, node = unpack(runtime)
+    run, name, log = scope.run, graph.get_name(), values["messages"]
+    run.pause_if_stopped()
+    asked = [entry for entry in run.journal.values() if entry.id.startswith(f"{node}/")]
+    rejected = [entry for entry in asked if entry.outcome == "rejected"]
+    if rejected and (scope.within or not run.after_stop):
+        raise TaskFailed(f"A question of {name} was rejected: {rejected[0].result}")
+    answered = [entry for entry in asked if entry.state == "open" and entry.answers]
+    if not answered and any(entry.pending for entry in asked):
+        pause()
+    # LangGraph gives an answer that is sent twice to the next question. So each is marked as used before it is
+    # sent; a crash just then asks the question again.
+    for entry in answered:
+        await asyncio.wrap_future(run.lease.save(entry.done("ok", entry.answers[-1], answers=())))
+    answers = {
+        entry.id.partition("/")[2]: entry.answers[-1] for entry in answered if not entry.id.endswith(BREAKPOINT.id)
+    }
+    request = {field: list(log) if field == "messages" else _request(values)}
+    try:
+        result = await graph.ainvoke(Command(resume=answers) if answers else request, context=run.deps)
+    except GraphInterrupt as paused:
+        for index, item in enumerate((paused.args[0] if paused.args else ()) or [BREAKPOINT]):
+            entry = scope.entry(f"{node}/{item.id}", name, name, {}, step, len(log), index)
+            if not entry.pending:
+                run.lease.save(entry := entry.opened(outcome=None, result=None).asking("question", question=item.value))
+                run.emit(Paused(name, scope.task, entry.as_pending(run.lease.thread)))
+        pause()
+    return await _finish(
+        scope, name, _graph_output(result, field, len(log)), values, [opening_writes(scope, name, values)]
+    )
+
+
+def input_field(graph: Pregel[Any, Any, Any, Any]) -> str:
+    """Where a user's graph takes its task."""
+    fields = list(graph.get_input_jsonschema().get("properties", ()))
+    if found := next(
+        (name for name in ("messages", "task", "input") if name in fields), fields[0] if len(fields) == 1 else None
+    ):
+        return str(found)
+    raise SetupError(
+        f"The graph {graph.get_name()!r} needs an input field named 'messages', 'task' or 'input'. "
+        f"It has: {choices(fields)}."
+    )
+
+
+def _request(values: Values) -> str:
+    return "".join(next(m for m in reversed(values["messages"]) if not m.response_metadata.get("note")).text)
+
+
+def _graph_output(result: Any, field: str, sent: int) -> Any:
+    if not isinstance(result, dict):
+        return result
+    if "output" in result:
+        return result["output"]
+    if field == "messages" and result.get("messages"):
+        last = convert_to_messages(result["messages"][-1:])[0]
+        return "".join(last.text) if isinstance(last, AIMessage) or len(result["messages"]) > sent else None
+    return result
+
+
+async def _finish(scope: Scope, name: str, output: Any, values: Values, updates: list[Values]) -> Command[str]:
+    if output is None or not (text := view.as_text(output)).strip():
+        raise TaskFailed(f"{name} gave no answer.")
+    if reason := await objection_to_answer(scope, name, output, values):
+        scope.give_up(f"the answer of {name} was not accepted: {reason}")  # there is no model to send it back to
+    scope.run.emit(Answered(name, scope.task, text))
+    answer = {"messages": [AIMessage(text, name=name)], OUTPUT: None if isinstance(output, str) else [output]}
+    return scope.command([*updates, answer])

@@ -1,0 +1,114 @@
+"""A chat model as a team uses it: with a name, a price, an output cap and a pace."""
+
+import asyncio
+import os
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+
+from teamgraph.nodes.agent import ModelChoice
+from teamgraph.nodes.prices import Pricing
+from teamgraph.state.errors import SetupError
+from teamgraph.state.limits import Price
+
+LONGEST_REPLY = 32_768
+UNKNOWN_MODEL_REPLY = 4_096
+CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict")
+
+
+class Model:
+    def __init__(self, chat: BaseChatModel, prices: Mapping[str, Price]) -> None:
+        self.chat = chat
+        names = (getattr(chat, field, None) for field in ("model_name", "model", "model_id"))
+        self.name = next((name for name in names if name and isinstance(name, str)), type(chat).__name__)
+        self.pricing = Pricing(self.name, prices.get(self.name))
+        self._cap_field = next((field for field in CAP_FIELDS if field in type(chat).model_fields), None)
+        known_cap = (chat.profile or {}).get("max_output_tokens")
+        own_cap = getattr(chat, self._cap_field) if self._cap_field else None
+        self.output_cap = own_cap if own_cap and own_cap > 0 else min(known_cap or UNKNOWN_MODEL_REPLY, LONGEST_REPLY)
+        self._next_call = 0.0
+        self._by_loop: dict[asyncio.AbstractEventLoop, BaseChatModel] = {}
+
+    async def wait_turn(self, requests_per_minute: float | None) -> None:
+        while (wait := self._next_call - time.monotonic()) > 0:
+            await asyncio.sleep(wait)
+        if requests_per_minute:
+            self._next_call = time.monotonic() + 60 / requests_per_minute
+
+    def hold_off(self, seconds: float) -> None:
+        """Make every caller wait, as the provider asked."""
+        self._next_call = max(self._next_call, time.monotonic() + seconds)
+
+    async def reply(
+        self, messages: list[BaseMessage], tools: list[dict[str, Any]], cap: int, on_text: Callable[[str], None] | None
+    ) -> AIMessage:
+        chat = await self._ready()
+        runnable: Any = chat.bind_tools(tools) if tools else chat
+        options = {self._cap_field: cap} if self._cap_field else {}
+        if on_text is None:
+            return await runnable.ainvoke(messages, **options)  # type: ignore[no-any-return]
+        chunks = []
+        async for chunk in runnable.astream(messages, **options):
+            chunks.append(chunk)
+            if text := str(chunk.text):
+                on_text(text)
+        return chunks[0] + chunks[1:] if isinstance(chunks[0], AIMessageChunk) else chunks[0]  # type: ignore[no-any-return]
+
+    async def _ready(self) -> BaseChatModel:
+        base = sys.modules.get("langchain_openai.chat_models.base")  # it takes a second to import
+        if not (base and isinstance(self.chat, base.BaseChatOpenAI)):
+            return self.chat
+        if (loop := asyncio.get_running_loop()) not in self._by_loop:
+            from teamgraph.nodes.openai_chat import for_this_loop
+
+            copy = await for_this_loop(self.chat)
+            self._by_loop = {other: chat for other, chat in self._by_loop.items() if not other.is_closed()} | {
+                loop: copy
+            }
+        return self._by_loop[loop]
+
+
+class Models:
+    """A team's models. Agents that choose the same one share its pace."""
+
+    def __init__(self, default: ModelChoice | None, prices: Mapping[str, Price]) -> None:
+        if wrong := [name for name, price in prices.items() if not isinstance(price, Price)]:
+            raise SetupError(f"The price of {wrong[0]!r} must be a Price(input=..., output=...).")
+        self._default, self._prices = os.environ.get("TEAMGRAPH_MODEL") if default is None else default, prices
+        self._built: dict[str | int, Model] = {}
+
+    def of(self, agent: str, choice: ModelChoice | None) -> list[Model]:
+        """The models to try, in order."""
+        choice = self._default if choice is None else choice
+        if not (chain := list(choice) if isinstance(choice, list | tuple) else [choice] if choice else []):
+            raise SetupError(
+                f"The agent {agent!r} has no model. Pass model= to the Team or the Agent, or set TEAMGRAPH_MODEL. "
+                "It takes a name such as 'gpt-5-mini', a LangChain chat model, or a list of them."
+            )
+        return [self._one(option) for option in chain]
+
+    def _one(self, choice: Any) -> Model:
+        if (key := choice if isinstance(choice, str) else id(choice)) not in self._built:
+            if isinstance(choice, str) and choice.strip():
+                from teamgraph.nodes.openai_chat import by_name
+
+                choice = by_name(choice)
+            if not isinstance(choice, BaseChatModel):
+                raise SetupError(
+                    f"{choice!r:.80} is not a model. Use a name, a LangChain chat model, or a list of them."
+                )
+            self._built[key] = Model(choice, self._prices)
+        return self._built[key]
+
+
+def check_priced(models: Sequence[Model]) -> None:
+    for model in models:
+        if not model.pricing.known:
+            raise SetupError(
+                f"Limits(cost=...) needs a price for the model {model.name!r}. "
+                f"Pass prices={{{model.name!r}: Price(input=..., output=...)}} to the Team."
+            )

@@ -1,0 +1,83 @@
+"""ChatOpenAI, set up for a team: no retries of its own, usage when streaming, and connections of the right loop."""
+
+import asyncio
+import json
+import os
+from collections.abc import AsyncIterator
+from typing import Any
+
+import openai
+from langchain_core.language_models import LanguageModelInput
+from langchain_core.outputs import ChatResult
+from langchain_openai import ChatOpenAI
+from langchain_openai.chat_models.base import BaseChatOpenAI
+
+from teamgraph.state.errors import SetupError
+
+_clients: dict[asyncio.AbstractEventLoop, tuple[Any, AsyncIterator[None]]] = {}
+
+
+class TeamChatOpenAI(ChatOpenAI):
+    """Sends the very request that ChatOpenAI sends, at less cost, and survives one more kind of broken reply."""
+
+    def _get_request_payload(
+        self, input_: LanguageModelInput, *, stop: list[str] | None = None, **kwargs: Any
+    ) -> dict[str, Any]:
+        payload = super()._get_request_payload(input_, stop=stop, **kwargs)
+        if "messages" not in payload or "response_format" in payload:
+            return payload
+        # The SDK walks over every message that it is given, which is most of a long call's cost; not so `extra_body`.
+        ready = {name: payload.pop(name) for name in ("messages", "tools") if name in payload}
+        return payload | {"messages": [], "extra_body": ready | (payload.get("extra_body") or {})}
+
+    def _create_chat_result(self, response: Any, generation_info: dict[str, Any] | None = None) -> ChatResult:
+        # LangChain raises on arguments that are JSON but no object, and so loses the reply and its usage.
+        for choice in getattr(response, "choices", None) or ():
+            for call in getattr(choice.message, "tool_calls", None) or ():
+                if isinstance(call.function.arguments, dict):  # from a server that forgets to encode them
+                    call.function.arguments = json.dumps(call.function.arguments)
+                elif (text := str(call.function.arguments or "").strip()) and not text.startswith("{"):
+                    call.function.arguments = f"not an object: {text}"
+        return super()._create_chat_result(response, generation_info)
+
+
+def by_name(name: str) -> ChatOpenAI:
+    base_url, key = os.environ.get("OPENAI_BASE_URL"), os.environ.get("OPENAI_API_KEY")
+    if not key:
+        raise SetupError(
+            f"The model {name!r} needs a key. Set OPENAI_API_KEY (any text, for a local server at OPENAI_BASE_URL), "
+            "or pass a LangChain chat model."
+        )
+    if base_url and not base_url.startswith(("http://", "https://")):
+        raise SetupError(
+            f"OPENAI_BASE_URL must begin with http:// or https://, unlike {base_url.rpartition('@')[2]!r}."
+        )
+    # LangChain picks the Responses API by the model's name, and other servers seldom have it.
+    return ChatOpenAI(model=name, base_url=base_url or None, use_responses_api=False if base_url else None)
+
+
+async def for_this_loop(chat: BaseChatOpenAI) -> BaseChatOpenAI:
+    """A copy of the model. Connections belong to one event loop, and a team may be run on several."""
+    own_client = chat.http_async_client or chat.openai_proxy
+    client = chat.root_async_client.with_options(
+        max_retries=0, http_client=None if own_client else await _http_client()
+    )
+    settings = {"root_async_client": client, "async_client": client.chat.completions}
+    settings |= {name: True for name in ("stream_usage", "require_finish_signal") if getattr(chat, name) is None}
+    copy = chat.model_copy(update=settings)
+    if type(copy) is ChatOpenAI:
+        object.__setattr__(copy, "__class__", TeamChatOpenAI)
+    return copy
+
+
+async def _http_client() -> Any:
+    async def until_the_loop_ends() -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            await _clients.pop(loop)[0].aclose()
+
+    if (loop := asyncio.get_running_loop()) not in _clients:
+        _clients[loop] = openai.DefaultAsyncHttpxClient(), until_the_loop_ends()
+        await anext(_clients[loop][1])  # asyncio closes a loop's open generators as it shuts down
+    return _clients[loop][0]

@@ -1,0 +1,117 @@
+"""Decides what becomes of a reply: a final answer, calls to run, or a mistake for the model to mend."""
+
+import json
+import re
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from pydantic import ValidationError
+
+from teamgraph.nodes import progress, view
+from teamgraph.nodes.guardrails import objection
+from teamgraph.nodes.replies import CUT_OFF, calls_of, refusals
+from teamgraph.nodes.role import FINAL_ANSWER, Role
+from teamgraph.nodes.scope import Scope
+from teamgraph.state.errors import choices, explain
+from teamgraph.state.records import Call, TaskResult
+from teamgraph.state.schema import Values
+
+
+class Mistake(Exception):
+    """The text tells the model what to mend."""
+
+
+async def vet(scope: Scope, role: Role, reply: AIMessage, values: Values) -> list[BaseMessage]:
+    """The messages for the log. The last is a final answer, a reply with calls, or a note on a mistake."""
+    calls, refused = calls_of(reply), dict(refusals(reply))
+    if not calls:
+        try:
+            return [await _answer(scope, role, reply, _text_answer(role, reply), values)]
+        except Mistake as mistake:
+            return [*([reply] if reply.text.strip() else []), view.note(str(mistake), mistake=True)]
+
+    handed_to = None
+    for call, tool, args in calls:
+        if call in refused:
+            continue
+        try:
+            if role.ends_turn(tool):
+                if len(calls) > 1:
+                    raise Mistake(f"Call {tool} alone, once you have seen the results of your other calls.")
+                text = (
+                    json.dumps(args, ensure_ascii=False) if role.output else _forwarded(role, args, values["messages"])
+                )
+                return [await _answer(scope, role, reply, text, values)]
+            if tool in role.handoffs and handed_to:
+                raise Mistake(f"Only one handoff is possible at a time, and the conversation goes to {handed_to}.")
+            _check_call(scope, role, tool, args)
+            point: Any = "handoff" if tool in role.handoffs else "tool_call"
+            if reason := await objection(scope, point, Call(call, role.name, tool, args), values, role.name):
+                raise Mistake(f"Not allowed: {reason}")
+            handed_to = handed_to or role.handoffs.get(tool)
+        except Mistake as mistake:
+            refused[call] = str(mistake)
+    marks = {"refused": refused} if refused else {}
+    return [reply.model_copy(update={"response_metadata": reply.response_metadata | marks})]
+
+
+async def objection_to_answer(scope: Scope, agent: str, output: Any, values: Values) -> str | None:
+    if (task := scope.within) is None:
+        return await objection(scope, "output", output, values, agent)
+    result = TaskResult(task.id, task.worker or agent, task.args["task"], "done", output, parent=task.parent)
+    return await objection(scope, "result", result, values, agent)
+
+
+def _check_call(scope: Scope, role: Role, tool: str, args: dict[str, Any]) -> None:
+    if tool in role.tools:
+        try:
+            role.tools[tool].check(args)
+        except ValidationError as error:
+            raise Mistake(f"Invalid arguments: {explain(error)}") from None
+    elif tool in role.workers:
+        if not (isinstance(args.get("task"), str) and args["task"].strip()) or len(args) > 1:
+            raise Mistake("Give one argument, `task`: text that says all that the worker needs to know.")
+        if scope.depth >= (depth := role.limits(scope.run.limits).depth):
+            raise Mistake(f"Delegation has reached Limits(depth={depth}). Do this task yourself.")
+    elif tool not in role.handoffs:
+        raise Mistake(f"There is no tool {tool!r}. Your tools are: {choices(role.offered, most=200)}.")
+
+
+def _text_answer(role: Role, reply: AIMessage) -> str:
+    if reply.response_metadata.get("cut"):
+        raise Mistake(CUT_OFF)
+    if not (text := "".join(reply.text)).strip():
+        raise Mistake("Your reply was empty. Give your answer" + (", or call a tool." if role.offered else "."))
+    fenced = role.output and re.fullmatch(r"```(?:json)?(.*)```", text.strip(), re.DOTALL)
+    return fenced[1].strip() if fenced else text
+
+
+async def _answer(scope: Scope, role: Role, reply: AIMessage, text: str, values: Values) -> AIMessage:
+    """A typed or forwarded answer enters the log as plain text, like any other."""
+    try:
+        output = role.output.model_validate_json(text) if role.output else text
+    except ValidationError as error:
+        raise Mistake(
+            f"Give your answer by calling {FINAL_ANSWER} with valid fields. Found: {explain(error)}"
+        ) from None
+    if reason := await objection_to_answer(scope, role.name, output, values):
+        raise Mistake(f"Your answer was not accepted: {reason}")
+    return reply if not reply.tool_calls and text == reply.text else AIMessage(text, name=role.name)
+
+
+def _forwarded(role: Role, args: dict[str, Any], log: list[BaseMessage]) -> str:
+    worker, number = args.get("worker"), args.get("number")
+    if (tool := f"delegate_to_{worker}") not in role.workers:
+        raise Mistake(f"There is no worker {worker!r}. Your workers are: {choices(role.workers.values())}.")
+    turn = progress.current_turn(log)
+    results = [message for message in turn if isinstance(message, ToolMessage) and message.name == tool]
+    if not results:
+        raise Mistake(f"{worker} has no result to forward. Give it a task first.")
+    batches = (sum(call["name"] == tool for call in m.tool_calls) for m in reversed(turn) if isinstance(m, AIMessage))
+    if number is None and next(filter(None, batches)) == 1:
+        number = len(results)
+    if not (isinstance(number, int) and 1 <= number <= len(results)):
+        raise Mistake(f"Say which of {worker}'s tasks to forward: `number`, from 1 to {len(results)}.")
+    if results[number - 1].status == "error":
+        raise Mistake("That task failed, so it has no answer to forward.")
+    return results[number - 1].text.removesuffix(progress.WARNING)
