@@ -20,7 +20,7 @@ MAX_INPUT_CHARS = 50_000_000
 
 def as_message(given: Any) -> HumanMessage:
     content = given.content if isinstance(given, HumanMessage) else given
-    blocks = [content] if isinstance(content, str) else content
+    blocks: Any = [content] if isinstance(content, str) else content
     if not (
         isinstance(blocks, list) and all(isinstance(b, str) or (isinstance(b, dict) and "type" in b) for b in blocks)
     ):

@@ -82,7 +82,7 @@ def _text_answer(role: Role, reply: AIMessage) -> str:
         raise Mistake(CUT_OFF)
     if not (text := "".join(reply.text)).strip():
         raise Mistake("Your reply was empty. Give your answer" + (", or call a tool." if role.offered else "."))
-    fenced = role.output and re.fullmatch(r"```(?:json)?(.*)```", text.strip(), re.DOTALL)
+    fenced = re.fullmatch(r"```(?:json)?(.*)```", text.strip(), re.DOTALL) if role.output else None
     return fenced[1].strip() if fenced else text
 
 

@@ -53,9 +53,8 @@ class Endpoint:
     def model(self, name: str = "scripted", **options: Any) -> "ChatOpenAI":
         from langchain_openai import ChatOpenAI
 
-        return ChatOpenAI(
-            **{"model": name, "base_url": self.url, "api_key": "unused", "use_responses_api": False} | options
-        )
+        settings: dict[str, Any] = {"model": name, "base_url": self.url, "api_key": "unused"}
+        return ChatOpenAI(**settings | {"use_responses_api": False} | options)
 
 
 class _Server(ThreadingHTTPServer):

@@ -78,9 +78,9 @@ class ScriptedModel(BaseChatModel):
     ) -> AsyncIterator[ChatGenerationChunk]:
         await asyncio.sleep((reply := self._reply(messages, kwargs)).delay)
         for piece in pieces(reply.text):
-            yield ChatGenerationChunk(message=AIMessageChunk(piece))
-        calls = [{"name": c.name, "args": c.arguments, "id": c.id, "index": n} for n, c in enumerate(reply.calls)]
-        yield ChatGenerationChunk(message=AIMessageChunk("", tool_call_chunks=calls, **_ending(reply)))
+            yield ChatGenerationChunk(message=AIMessageChunk(content=piece))
+        calls: Any = [{"name": c.name, "args": c.arguments, "id": c.id, "index": n} for n, c in enumerate(reply.calls)]
+        yield ChatGenerationChunk(message=AIMessageChunk(content="", tool_call_chunks=calls, **_ending(reply)))
 
     def _reply(self, messages: list[BaseMessage], options: dict[str, Any]) -> Reply:
         sent = convert_to_openai_messages(messages)
