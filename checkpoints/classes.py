@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any, get_args, get_type_hints
 from weakref import WeakValueDictionary
 
+import langchain_core.documents.base  # noqa: F401 - LangChain loads it lazily, and loading a row imports nothing
 from pydantic import BaseModel
 
 from teamgraph.state.errors import UnknownClass

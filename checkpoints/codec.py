@@ -2,9 +2,10 @@
 
 import dataclasses
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from enum import Enum, Flag
+from functools import partial
 from io import BytesIO
 from typing import Any, Literal, TypeAlias
 
@@ -24,10 +25,13 @@ STANDARD, OBJECT, SEND, NUMPY, MESSAGE = range(5)
 MESSAGES: tuple[type[BaseModel], ...] = (HumanMessage, AIMessage, ToolMessage, SystemMessage)
 
 MAX_BYTES = 256 * 2**20
+MAX_DEPTH = 50
+"""How deep objects may nest. MessagePack takes much C stack for each, and some 200 would crash the process."""
 _TAGS = {cls: bytes([index]) for index, cls in enumerate(MESSAGES)}
 _PLAIN = b"\xc0"  # nil: the item that follows is no message
 _MESSAGE_FIELDS = [frozenset(cls.model_fields) for cls in MESSAGES]
 _SHAPES: dict[type, Shape] = {list: "list", tuple: "tuple", dict: "dict"}
+_set = object.__setattr__
 _Text = type(AIMessage("").text)  # a subclass of str that LangChain hands out as if it were one
 
 
@@ -51,18 +55,12 @@ class Codec:
 
     def split(self, value: Any, field: str) -> tuple[Shape, list[bytes]]:
         """A value as items that can be compared and stored one by one: each a pair of MessagePack values."""
-        shape, pack = _SHAPES.get(type(value), "one"), self._packer().pack
+        shape = _SHAPES.get(type(value), "one")
         with _storing(field):
-            if shape == "dict":
-                items = [pack(key) + pack(item) for key, item in value.items()]
-            else:
-                # Messages skip the Python-level hook, because every step encodes the whole log to find edits.
-                items = [
-                    tag + pack(item.__dict__)
-                    if (tag := _TAGS.get(type(item))) and not item.__pydantic_extra__
-                    else _PLAIN + pack(item)
-                    for item in ([value] if shape == "one" else value)
-                ]
+            try:
+                items = _items(shape, value, self._packer(unicode_errors=None).pack)  # the same bytes, sooner
+            except UnicodeEncodeError:
+                items = _items(shape, value, self._packer().pack)
         _check_size(sum(map(len, items)), field)
         return shape, items
 
@@ -73,13 +71,15 @@ class Codec:
         values = [item if tag is None else _message(tag, item) for tag, item in zip(flat, flat, strict=True)]
         return values if shape == "list" else tuple(values) if shape == "tuple" else values[0]
 
-    def _packer(self) -> msgpack.Packer:
-        return msgpack.Packer(default=self._extend, strict_types=True, unicode_errors="surrogatepass", buf_size=4096)
+    def _packer(self, depth: int = 0, unicode_errors: str | None = "surrogatepass") -> msgpack.Packer:
+        extend = partial(self._extend, _deeper(depth))
+        return msgpack.Packer(default=extend, strict_types=True, unicode_errors=unicode_errors, buf_size=4096)
 
-    def _unpack(self, data: bytes) -> Any:
-        return msgpack.unpackb(data, ext_hook=self._restore, strict_map_key=False, unicode_errors="surrogatepass")
+    def _unpack(self, data: bytes, depth: int = 0) -> Any:
+        restore = partial(self._restore, _deeper(depth))
+        return msgpack.unpackb(data, ext_hook=restore, strict_map_key=False, unicode_errors="surrogatepass")
 
-    def _extend(self, value: Any) -> Any:
+    def _extend(self, depth: int, value: Any) -> Any:
         cls, numpy = type(value), sys.modules.get("numpy")
         code: int
         stored: Any
@@ -98,10 +98,10 @@ class Codec:
             code, stored = NUMPY, [file.getvalue(), cls is numpy.ndarray]
         else:
             code, stored = OBJECT, [self.classes.name_of(cls), _contents(value)]
-        return msgpack.ExtType(code, self._packer().pack(stored))
+        return msgpack.ExtType(code, self._packer(depth).pack(stored))
 
-    def _restore(self, code: int, data: bytes) -> Any:
-        stored = self._unpack(data)
+    def _restore(self, depth: int, code: int, data: bytes) -> Any:
+        stored = self._unpack(data, depth)
         if code == MESSAGE:
             return _message(*stored)
         if code == STANDARD:
@@ -122,8 +122,14 @@ class Codec:
 def _storing(field: str) -> Iterator[None]:
     try:
         yield
-    except (TypeError, ValueError, RecursionError) as error:
+    except (TypeError, ValueError, AttributeError, RecursionError) as error:
         raise UnstorableValue(f"Cannot store {field!r}: {error}.") from error
+
+
+def _deeper(depth: int) -> int:
+    if depth > MAX_DEPTH:
+        raise ValueError(f"it holds itself, or objects nested more than {MAX_DEPTH} deep")
+    return depth + 1
 
 
 def _check_size(size: int, field: str) -> None:
@@ -131,28 +137,46 @@ def _check_size(size: int, field: str) -> None:
         raise UnstorableValue(f"Cannot store {field!r}: it takes {size:,} bytes, and the limit is {MAX_BYTES:,}.")
 
 
+def _items(shape: Shape, value: Any, pack: Callable[[Any], bytes]) -> list[bytes]:
+    if shape == "dict":
+        return [pack(key) + pack(item) for key, item in value.items()]
+    # Messages skip the Python-level hook, because every step encodes the whole log to find edits.
+    return [
+        tag + pack(item.__dict__)
+        if (tag := _TAGS.get(type(item))) and not item.__pydantic_extra__
+        else _PLAIN + pack(item)
+        for item in ([value] if shape == "one" else value)
+    ]
+
+
 def _message(tag: int, fields: dict[str, Any]) -> BaseModel:
     cls = MESSAGES[tag]
     if fields.keys() != _MESSAGE_FIELDS[tag]:  # stored by another version of LangChain
         return cls.model_construct(**fields)
-    return _model(cls, fields, set(fields), {}, None)
+    return _model(cls, fields, set(_MESSAGE_FIELDS[tag]), {}, None)
 
 
 def _model(cls: type[BaseModel], fields: dict[str, Any], given: set[str], extra: Any, private: Any) -> BaseModel:
     model = object.__new__(cls)
-    state = {"__pydantic_fields_set__": given, "__pydantic_extra__": extra, "__pydantic_private__": private}
-    BaseModel.__setstate__(model, {"__dict__": fields, **state})
+    _set(model, "__pydantic_fields_set__", given)
+    _set(model, "__pydantic_extra__", extra)
+    _set(model, "__pydantic_private__", private)
+    _set(model, "__dict__", fields)  # last, since a RootModel has no slots for the two above
     return model
 
 
 def _contents(value: Any) -> Any:
     if isinstance(value, Enum):
+        if not isinstance(value, Flag) and value not in type(value).__members__.values():
+            raise ValueError(f"{value!r} is not a declared member of its enum")
         return value.value
     if isinstance(value, BaseModel):
         fields = {name: item for name, item in value.__dict__.items() if name in type(value).model_fields}
         return [fields, sorted(value.model_fields_set), value.__pydantic_extra__, value.__pydantic_private__]
     if isinstance(value, tuple):
         return [dict(zip(value._fields, value, strict=True))]  # type: ignore[attr-defined]
+    if type(value).__new__ is not object.__new__:
+        raise TypeError(f"the dataclass {type(value).__qualname__} extends a built-in type or defines __new__")
     fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return [fields, {name: item for name, item in getattr(value, "__dict__", {}).items() if name not in fields}]
 
@@ -172,7 +196,7 @@ def _rebuild(cls: Any, stored: Any) -> Any:
         return tuple.__new__(cls, fields.values())
     instance = object.__new__(cls)
     for name, item in fields.items():
-        object.__setattr__(instance, name, item)
+        _set(instance, name, item)
     if stored[1]:
         instance.__dict__.update(stored[1])
     return instance

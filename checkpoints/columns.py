@@ -11,7 +11,7 @@ from teamgraph.state.errors import InvalidInput, SetupError, StorageError
 
 MAX_NAME = 400
 MIN_KEY = 32
-CORRUPT = "A stored row is corrupt: it fails its integrity check. Other threads and earlier steps are not affected."
+CORRUPT = "A stored row is corrupt: it fails its integrity check. Steps that do not need it can still be read."
 
 # Checkpoint ids must sort by their bytes, whatever the database's locale.
 Key = Text().with_variant(Text(collation="C"), "postgresql")
@@ -23,6 +23,11 @@ def check_name(name: Any, what: str) -> str:
     if not text or len(name) > MAX_NAME:
         raise InvalidInput(f"{what} must be text of 1 to {MAX_NAME} characters with no NUL, not {name!r:.80}.")
     return str(name)
+
+
+def run_key(run_id: object) -> str | None:
+    """Any run id as text that both databases can index. It narrows a search; the metadata decides."""
+    return str(run_id).encode("unicode_escape").decode()[:MAX_NAME] if run_id else None
 
 
 class Cipher:
@@ -68,8 +73,9 @@ class Sealed(TypeDecorator[bytes]):
         return self.cipher.encrypt(value, urandom(12)) if self.cipher else zlib.crc32(value).to_bytes(4) + value
 
     def process_result_value(self, value: bytes | None, dialect: Dialect) -> bytes | None:
-        if value is None:
-            return None
+        return None if value is None else self.unseal(value)
+
+    def unseal(self, value: object) -> bytes:
         if not isinstance(value, bytes):
             raise StorageError(CORRUPT)
         if self.cipher:
@@ -93,4 +99,7 @@ class EncryptedName(TypeDecorator[str]):
         return value and b64encode(self.cipher.encrypt(value.encode())).decode()
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and self.cipher.decrypt(b64decode(value)).decode()
+        try:
+            return value and self.cipher.decrypt(b64decode(value)).decode()
+        except ValueError:
+            raise StorageError(CORRUPT) from None

@@ -47,13 +47,12 @@ class Copying:
             if (start := self.steps.find(connection, source, "", at)) is None:
                 raise InvalidInput(f"Thread {source!r} has no top-level step {at!r}. history() lists its steps.")
             path = [*reversed(list(ancestors(self.steps, connection, start))), start]
-            self.housekeeping.rewrite(transaction, path, self.housekeeping.all_steps(connection, source)[1], target)
-            earlier, writes = {saved.id for saved in path[:-1]}, self.tables.writes
-            done = (
-                write
-                for write in _rows(connection, writes, source)
-                if not write["ns"] and write["checkpoint"] in earlier
-            )
+            steps, hidden = self.housekeeping.all_steps(connection, source)
+            # A subgraph with `checkpointer=True` remembers between calls, in a namespace that names no task.
+            memories = [saved for saved in steps if saved.ns and ":" not in saved.ns and saved.id < start.id]
+            self.housekeeping.rewrite(transaction, memories + path, hidden, target)
+            earlier, writes = {(saved.ns, saved.id) for saved in memories + path[:-1]}, self.tables.writes
+            done = (row for row in _rows(connection, writes, source) if (row["ns"], row["checkpoint"]) in earlier)
             self._insert(connection, writes, done, target)
             run = self._fork_run(transaction, start, target) if row.run else None
             self._label(connection, target, owner=row.owner, run=run)

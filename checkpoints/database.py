@@ -14,10 +14,10 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from secrets import randbits
-from threading import Lock, local
+from threading import Condition, Lock, local
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, Engine, Executable, case, func
+from sqlalchemy import URL, Connection, Engine, Executable, Insert, case, func
 from sqlalchemy import literal_column as sql
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_random_exponential
@@ -25,12 +25,15 @@ from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_random
 from teamgraph.checkpoints import engines, migrations
 from teamgraph.checkpoints.codec import Codec
 from teamgraph.checkpoints.columns import Cipher
+from teamgraph.checkpoints.sending import Sender
 from teamgraph.checkpoints.tables import Tables
 from teamgraph.state.errors import SetupError, StorageError
 
 T = TypeVar("T")
 PATIENCE = 30
 """Seconds for which a passing fault, such as a restart or a held lock, is waited out."""
+LINGER = 0.003
+"""Seconds for which a write that is in no hurry waits for another to share its commit."""
 
 
 @dataclass
@@ -45,6 +48,7 @@ class Locked:
 @dataclass
 class Transaction:
     _connection: Connection
+    _sender: Sender
     threads: dict[str, Locked]
     heads: dict[tuple[str, str], Any] = field(default_factory=dict)
     """The newest checkpoint that this transaction wrote in each thread and namespace."""
@@ -57,8 +61,7 @@ class Transaction:
 
     def flushed(self) -> Connection:
         """The connection, once it has seen the queued rows."""
-        for statement, rows in self._rows.items():
-            self._connection.execute(statement, rows)
+        self._sender.send(self._connection, self._rows)
         self._rows.clear()
         return self._connection
 
@@ -87,27 +90,37 @@ class Database:
         self.tables = Tables(prefix, schema, self._cipher)
         self._ours, self._in_memory = self.engine is not target, engines.in_memory(self.engine.url)
         self._ready = False
-        self._lock_threads = self._locking_statement()
+        self._lock_threads, self._sender = self._locking_statement(), Sender(self.engine)
         self._start()
         _open.add(self)
         if self._ours and not self._in_memory:
             weakref.finalize(self, self.engine.dispose)
 
     def read(self, work: Callable[[Connection], T]) -> T:
-        return self._transact(work, writing=False)
+        return self._transact(work, "read")
 
-    def write(self, thread: str, work: Callable[[Transaction], T], *, touch: bool = True) -> Future[T]:
+    def glance(self, work: Callable[[Connection], T]) -> T:
+        """`read` for a single statement, which needs no transaction around it."""
+        return self._transact(work, "glance")
+
+    def write(
+        self, thread: str, work: Callable[[Transaction], T], *, touch: bool = True, linger: bool = False
+    ) -> Future[T]:
         """Queue `work`, which may run more than once. The future is set when it is durable.
 
         Writes commit in the order they were queued. `touch` marks the thread as used now.
+        With `linger`, the write waits a moment for one without.
         """
         write = _Write(thread, work, touch)
         write.future.set_running_or_notify_cancel()  # a waiter that gives up must not drop the write
-        with self._queue_lock:
-            self._queue.append(write)
+        with self._queued:
             if not self._draining:
                 self._writer.submit(self._drain)
                 self._draining = True
+            self._queue.append(write)
+            if not linger:
+                self._hurried = True
+                self._queued.notify()
         return write.future
 
     def write_alone(self, threads: Iterable[str], work: Callable[[Transaction], T]) -> T:
@@ -124,21 +137,28 @@ class Database:
 
     def close(self) -> None:
         """Finish the queued writes and, unless the engine is the caller's, close its connections."""
-        self._writer.submit(self.engine.dispose if self._ours else lambda: None).result()
+        dispose = self.engine.dispose if self._ours else lambda: None
+        try:
+            self._writer.submit(dispose).result()
+        except RuntimeError:  # the interpreter is exiting, and has waited for the writer already
+            dispose()
         self._ready = False
 
     def _start(self) -> None:
         self._queue: deque[_Write] = deque()
-        self._queue_lock, self._setup_lock, self._draining, self._here = Lock(), Lock(), False, local()
+        self._queued, self._setup_lock, self._here = Condition(), Lock(), local()
+        self._draining = self._hurried = False
         self._writer = ThreadPoolExecutor(1, "teamgraph-writer", setattr, (self._here, "is_writer", True))
 
     def _drain(self) -> None:
         while True:
-            with self._queue_lock:
-                batch = [self._queue.popleft() for _ in range(min(len(self._queue), self.batch_size))]
-                if not batch:
+            with self._queued:
+                if not self._queue:
                     self._draining = False
                     return
+                self._queued.wait_for(lambda: self._hurried, LINGER)
+                batch = [self._queue.popleft() for _ in range(min(len(self._queue), self.batch_size))]
+                self._hurried = bool(self._queue)
             self._commit_batch(batch)
 
     def _commit_batch(self, batch: list[_Write]) -> None:
@@ -163,18 +183,18 @@ class Database:
                 {"thread": thread, "generation": randbits(62), "updated_at": now if touch else 0}
                 for thread, touch in sorted(threads.items())
             ]
-            locked = connection.execute(self._lock_threads, rows)
-            transaction = Transaction(connection, {row[0]: Locked(row[1], row[2]) for row in locked})
+            locked = self._sender.returning(connection, self._lock_threads, rows)
+            transaction = Transaction(connection, self._sender, {row[0]: Locked(row[1], row[2]) for row in locked})
             result = work(transaction)
             transaction.flushed()
             return transaction, result
 
-        transaction, result = self._transact(attempt, writing=True)
+        transaction, result = self._transact(attempt, "write")
         for callback in transaction.after_commit.values():
             callback()
         return result
 
-    def _locking_statement(self) -> Executable:
+    def _locking_statement(self) -> Insert:
         threads = self.tables.threads
         statement = engines.insert(self.engine, threads)
         new, old = statement.excluded.updated_at, threads.c.updated_at
@@ -186,9 +206,9 @@ class Database:
             returned.append(func.set_config(sql("'idle_in_transaction_session_timeout'"), sql("'20s'"), sql("true")))
         return statement.returning(*returned)
 
-    def _transact(self, work: Callable[[Connection], T], *, writing: bool) -> T:
+    def _transact(self, work: Callable[[Connection], T], mode: engines.Mode) -> T:
         def attempt() -> T:
-            with engines.transaction(self.engine, writing=writing) as connection:
+            with engines.transaction(self.engine, mode) as connection:
                 return work(connection)
 
         self.connect()
@@ -196,13 +216,13 @@ class Database:
 
     def _prepare(self) -> None:
         with self._setup_lock:
-            with engines.transaction(self.engine, writing=False) as connection:
+            with engines.transaction(self.engine, "read") as connection:
                 current = migrations.is_current(connection, self.tables, self._cipher)
             if self._ours and self.engine.name == "sqlite":
                 with self.engine.connect() as connection:
                     connection.exec_driver_sql("PRAGMA journal_mode = WAL")
             if not current:
-                with engines.transaction(self.engine, writing=True) as connection:
+                with engines.transaction(self.engine, "write") as connection:
                     migrations.upgrade(connection, self.tables, self._cipher)
             self._ready = True
 
@@ -229,6 +249,13 @@ def _patiently() -> Retrying:
     )
 
 
+def _before_fork() -> None:
+    """A child that inherits an open SQLite file believes that it holds its parent's locks, and loses writes."""
+    for database in list(_open):
+        if database._ours and database.engine.name == "sqlite" and not database._in_memory:
+            database.engine.dispose()
+
+
 def _after_fork() -> None:
     """A child process has neither its parent's writer thread nor the right to its connections."""
     for database in _open:
@@ -238,4 +265,4 @@ def _after_fork() -> None:
 
 _open: weakref.WeakSet[Database] = weakref.WeakSet()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from sqlalchemy import URL, ColumnElement, Connection, Double, Engine, Table, create_engine, event, func, make_url
 from sqlalchemy import literal_column as sql
@@ -12,13 +12,17 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
 from teamgraph.state.errors import SetupError
 
+Mode: TypeAlias = Literal["glance", "read", "write"]
+
+ISOLATION = {"glance": "AUTOCOMMIT", "read": "REPEATABLE READ", "write": "READ COMMITTED"}
 EXAMPLES = "'sqlite:///team.db' or 'postgresql://user:password@host/database'"
 DRIVERS = {"sqlite": "sqlite+pysqlite", "postgresql": "postgresql+psycopg", "postgres": "postgresql+psycopg"}
+POOL = {"pool_size": 5, "max_overflow": 0}  # in a burst, waiting for a connection beats opening one and closing it
 
 
 def open_engine(target: str | URL | Engine) -> Engine:
     """Check the caller's engine, or make one. Nothing connects yet."""
-    if hasattr(target, "sync_engine"):
+    if hasattr(target, "sync_engine") or (isinstance(target, Engine) and target.dialect.is_async):
         raise SetupError("Pass a sync engine, or `engine.url`: either one serves async callers too.")
     try:
         url = target.url if isinstance(target, Engine) else make_url(target)
@@ -41,18 +45,26 @@ def _open_sqlite(url: URL) -> Engine:
         if not path.parent.is_dir():
             raise SetupError(f"The folder of the database {url!r} does not exist: {path.parent}")
         url = url.set(database=str(path))
-    engine = create_engine(url, hide_parameters=True)
+    engine = create_engine(url, hide_parameters=True, **({} if in_memory(url) else POOL))
     event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous = FULL"))
     return engine
 
 
 def _open_postgres(url: URL) -> Engine:
-    # Prepared statements are session state, which a transaction pooler does not keep.
     arguments = {"prepare_threshold": None} | ({} if "connect_timeout" in url.query else {"connect_timeout": 10})
     try:
-        return create_engine(url, hide_parameters=True, connect_args=arguments)
+        engine = create_engine(url, hide_parameters=True, connect_args=arguments, **POOL)
     except ImportError:
         raise SetupError("PostgreSQL needs an extra: pip install 'teamgraph[postgres]'") from None
+    event.listen(engine, "connect", _prepare_if_direct)
+    return engine
+
+
+def _prepare_if_direct(connection: Any, _: object) -> None:
+    """Prepared statements are session state, which a pooler does not keep. A pooler makes up its process id."""
+    if connection.execute("SELECT pg_backend_pid()").fetchone()[0] == connection.info.backend_pid:
+        connection.prepare_threshold = 1
+    connection.rollback()
 
 
 def in_memory(url: URL) -> bool:
@@ -61,15 +73,15 @@ def in_memory(url: URL) -> bool:
 
 
 @contextmanager
-def transaction(engine: Engine, *, writing: bool) -> Iterator[Connection]:
+def transaction(engine: Engine, mode: Mode) -> Iterator[Connection]:
     """A reader sees one snapshot. A writer on SQLite takes the lock at once, since it could not wait for it later."""
     with engine.connect() as connection:
         if engine.name == "postgresql":
-            connection.execution_options(isolation_level="READ COMMITTED" if writing else "REPEATABLE READ")
+            connection.execution_options(isolation_level=ISOLATION[mode])
         with connection.begin():
             driver: Any = connection.connection.driver_connection
-            if engine.name == "sqlite" and not driver.in_transaction:
-                connection.exec_driver_sql("BEGIN IMMEDIATE" if writing else "BEGIN")
+            if engine.name == "sqlite" and mode != "glance" and not driver.in_transaction:
+                connection.exec_driver_sql("BEGIN IMMEDIATE" if mode == "write" else "BEGIN")
             yield connection
 
 

@@ -9,6 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory
 from sqlalchemy import Connection, func, select
 
+from teamgraph.checkpoints.columns import run_key
 from teamgraph.checkpoints.steps import Saved, Steps, locate
 from teamgraph.checkpoints.values import length
 from teamgraph.state.errors import StorageError
@@ -37,7 +38,7 @@ def listing(
     if before and (newest := before["configurable"].get("checkpoint_id")):
         query = query.where(table.c.id < newest)
     if wanted.get("run_id"):
-        query = query.where(table.c.run == str(wanted["run_id"]))
+        query = query.where(table.c.run == run_key(wanted["run_id"]))
     if limit is not None and not wanted:
         query = query.limit(max(limit, 0))
     keys = steps.database.read(lambda connection: connection.execute(query).all())
@@ -78,8 +79,9 @@ def ancestors(steps: Steps, connection: Connection, start: Saved) -> Iterator[Sa
     table = steps.database.tables.checkpoints
     query = steps.rows.where(table.c.thread == start.thread, table.c.ns == start.ns).order_by(table.c.id.desc())
     page: dict[str, Any] = {}
-    parent = start.parent
-    while parent:
+    parent, seen = start.parent, {start.id}
+    while parent and parent not in seen:
+        seen.add(parent)
         if parent not in page:
             page = {row.id: row for row in connection.execute(query.where(table.c.id <= parent).limit(PAGE)).all()}
             if parent not in page:

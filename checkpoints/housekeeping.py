@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from secrets import randbits
 from time import time
+from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, select, update
+from sqlalchemy import Connection, Row, bindparam, delete, select, update
 
 from teamgraph.checkpoints.admission import refuse_if_live
+from teamgraph.checkpoints.columns import run_key
 from teamgraph.checkpoints.database import Transaction
 from teamgraph.checkpoints.runs import Runs, status_of
-from teamgraph.checkpoints.steps import Saved, Steps
+from teamgraph.checkpoints.steps import DELTAS, Saved, Steps
 from teamgraph.checkpoints.values import Value
 
 
@@ -34,10 +36,11 @@ class Housekeeping:
 
         def work(transaction: Transaction) -> list[str]:
             connection = transaction.flushed()
-            expired = [thread for thread in transaction.threads if self._has_expired(connection, thread, cutoff)]
-            for thread in expired:
-                self._delete(connection, thread)
-            return expired
+            rows = [self.runs.thread_row(connection, thread) for thread in transaction.threads]
+            expired = [row for row in rows if row and row.updated_at < cutoff and self._is_over(connection, row)]
+            for row in expired:
+                self._delete(connection, row.thread)
+            return [row.thread for row in expired if row.updated_at]  # the others were only ever locked
 
         batches = (idle[start : start + 100] for start in range(0, len(idle), 100))
         return [thread for batch in batches for thread in self.database.write_alone(batch, work)]
@@ -47,7 +50,7 @@ class Housekeeping:
 
     def delete_runs(self, run_ids: Sequence[str]) -> None:
         table, doomed = self.tables.checkpoints, {str(run) for run in run_ids}
-        query = select(table.c.thread).where(table.c.run.in_(doomed)).distinct()
+        query = select(table.c.thread).where(table.c.run.in_([run_key(run) for run in doomed])).distinct()
         for thread in self.database.read(lambda connection: connection.scalars(query).all()):
             self._keep(thread, lambda visible: [s for s in visible if str(s.metadata.get("run_id")) not in doomed])
 
@@ -68,11 +71,11 @@ class Housekeeping:
             values = {}
             for name, ref in saved.refs.items():
                 value, old = load(ref), previous.get((saved.ns, name))
-                value = self.steps.values.store(transaction, target, value.shape, value.items, old)
+                value = self.steps.values.store(transaction, target, name, value.shape, value.items, old)
                 values[name] = previous[saved.ns, name] = value
             front = codec.dumps(saved.body, "checkpoint") + codec.dumps(saved.metadata, "metadata")
-            run = saved.metadata.get("run_id")
-            row = {"thread": target, "ns": saved.ns, "id": saved.id, "parent": saved.parent, "run": run and str(run)}
+            run = run_key(saved.metadata.get("run_id"))
+            row = {"thread": target, "ns": saved.ns, "id": saved.id, "parent": saved.parent, "run": run}
             row |= {"hidden": (saved.ns, saved.id) in hidden, "data": self.steps.row_data(front, values)}
             transaction.add(self.steps.insert, row)
 
@@ -104,16 +107,13 @@ class Housekeeping:
 
         self.database.write_alone([thread], work)
 
-    def _has_expired(self, connection: Connection, thread: str, cutoff: float) -> bool:
-        row = self.runs.thread_row(connection, thread)
-        if row is None or row.updated_at >= cutoff:
-            return False
+    def _is_over(self, connection: Connection, row: Row[Any]) -> bool:
         if row.run:
             status = status_of(row)
             return status == "done" or (
                 status in ("stopped", "failed") and not self.runs.current(connection, row).pending
             )
-        latest = self.steps.find(connection, thread)
+        latest = self.steps.find(connection, row.thread)
         return latest is None or not (latest.next or self.steps.writes_of(connection, [latest]))
 
     def _delete(self, connection: Connection, thread: str) -> None:
@@ -127,7 +127,7 @@ def _replayed(steps: list[Saved], chosen: set[tuple[str, str]]) -> set[tuple[str
     visited: dict[tuple[str, str], set[str]] = defaultdict(set)
     for key in chosen:
         saved = by_key[key]
-        counted = saved.metadata.get("counters_since_delta_snapshot", {})
+        counted = saved.metadata.get(DELTAS, {})
         channels = {name for name in counted if name in saved.body["channel_versions"]} - saved.refs.keys()
         while channels and (key := (saved.ns, saved.parent or "")) in by_key:
             channels -= visited[key]

@@ -142,7 +142,7 @@ class SQLCheckpointer(BaseCheckpointSaver[Any]):
     # The saver contract
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return self.database.read(lambda connection: self.steps.get(connection, config))
+        return self.steps.fetch(config)
 
     def list(
         self,
@@ -166,7 +166,7 @@ class SQLCheckpointer(BaseCheckpointSaver[Any]):
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        self._write(config, self.steps.put_writes(config, writes, task_id, task_path)).result()
+        self._put_writes(config, writes, task_id, task_path).result()
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -178,7 +178,7 @@ class SQLCheckpointer(BaseCheckpointSaver[Any]):
         self._housekeeping.delete(check_name(str(thread_id), "A thread id"))
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
-        self._housekeeping.delete_runs(_names(run_ids))
+        self._housekeeping.delete_runs(_ids(run_ids))
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         self._copying.copy(str(source_thread_id), str(target_thread_id))
@@ -200,11 +200,17 @@ class SQLCheckpointer(BaseCheckpointSaver[Any]):
         """LangGraph's strict mode is for its own serializer, which is not used here. See `types`."""
         return self
 
-    def _write(self, config: RunnableConfig, work: Callable[[Transaction], T]) -> Future[T]:
+    def _put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task: str, path: str
+    ) -> Future[None]:
+        work = self.steps.put_writes(config, writes, task, path)
+        return self._write(config, work, linger=self.steps.checkpoint_follows(config, writes))
+
+    def _write(self, config: RunnableConfig, work: Callable[[Transaction], T], *, linger: bool = False) -> Future[T]:
         thread, lease = str(config["configurable"]["thread_id"]), config["configurable"].get(LEASE)
         if lease and lease.runs is self.runs and lease.thread == thread:
             return lease.write(work)  # type: ignore[no-any-return]
-        return self.database.write(thread, work)
+        return self.database.write(thread, work, linger=linger)
 
     # The same for async callers
 
@@ -238,7 +244,7 @@ class SQLCheckpointer(BaseCheckpointSaver[Any]):
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        await asyncio.wrap_future(self._write(config, self.steps.put_writes(config, writes, task_id, task_path)))
+        await asyncio.wrap_future(self._put_writes(config, writes, task_id, task_path))
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -258,7 +264,11 @@ class SQLCheckpointer(BaseCheckpointSaver[Any]):
         await asyncio.to_thread(self.prune, thread_ids, strategy=strategy)
 
 
-def _names(names: Iterable[str]) -> list[str]:
-    if isinstance(names, str):  # it would be taken letter by letter
-        raise InvalidInput(f"Pass a list of ids, such as [{names!r}].")
-    return [check_name(str(name), "An id") for name in names]
+def _ids(ids: Iterable[str]) -> list[str]:
+    if isinstance(ids, str):  # it would be taken letter by letter
+        raise InvalidInput(f"Pass a list of ids, such as [{ids!r}].")
+    return [str(one) for one in ids]
+
+
+def _names(threads: Iterable[str]) -> list[str]:
+    return [check_name(thread, "A thread id") for thread in _ids(threads)]

@@ -51,6 +51,12 @@ def _store_defaultdict(value: defaultdict[Any, Any]) -> list[Any]:
     raise TypeError(f"a defaultdict's factory must be one of {', '.join(FACTORIES)}")
 
 
+def _store_zone(zone: ZoneInfo) -> str:
+    if zone.key is None:
+        raise TypeError("a time zone that was read from a file has no name")
+    return zone.key
+
+
 FORMS = {
     "int": Form(int, hex, lambda text: int(text, 16)),  # beyond 64 bits
     "tuple": _as_list(tuple),
@@ -70,7 +76,7 @@ FORMS = {
     "date": Form(date, date.isoformat, date.fromisoformat),
     "timedelta": Form(timedelta, lambda d: [d.days, d.seconds, d.microseconds], lambda args: timedelta(*args)),
     "timezone": Form(timezone, lambda zone: zone.utcoffset(None), timezone),
-    "zone": _as_text(ZoneInfo),
+    "zone": Form(ZoneInfo, _store_zone, ZoneInfo),
     "path": Form(type(Path()), str, Path),
     "posix": _as_text(PurePosixPath),
     "windows": _as_text(PureWindowsPath),

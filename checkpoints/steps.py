@@ -20,13 +20,16 @@ from langgraph.checkpoint.serde.types import ERROR, TASKS
 from sqlalchemy import Connection, Row, bindparam, select
 
 from teamgraph.checkpoints import engines
-from teamgraph.checkpoints.columns import check_name
+from teamgraph.checkpoints.codec import Codec
+from teamgraph.checkpoints.columns import check_name, run_key
 from teamgraph.checkpoints.database import Database, Transaction
-from teamgraph.checkpoints.values import Ref, Value, Values, length
+from teamgraph.checkpoints.values import JOIN, Ref, Value, Values, length
 
 CACHE_BYTES = 64 * 2**20
 CACHE_ENTRIES = 2_048
 BRANCH = "branch:to:"
+DELTAS = "counters_since_delta_snapshot"
+"""The key in a checkpoint's metadata that names the delta channels."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +49,13 @@ class Saved:
     def next(self) -> tuple[str, ...]:
         """The nodes that a `StateGraph` would run from here."""
         nodes = [name.removeprefix(BRANCH) for name in self.refs if name.startswith(BRANCH) or name == "__start__"]
-        return tuple(sorted(nodes)) + (("Send",) if TASKS in self.refs and length(self.refs[TASKS]) else ())
+        for name, ref in self.refs.items():
+            if name.startswith(JOIN):
+                _, awaited, node = name.split(":", 2)
+                arrived = Codec().join(*ref)
+                arrived = arrived[0] if isinstance(arrived, tuple) else arrived  # a deferred node's comes with a flag
+                nodes += [node] if len("+".join(arrived)) == len(awaited) else []
+        return tuple(sorted(set(nodes))) + (("Send",) if TASKS in self.refs and length(self.refs[TASKS]) else ())
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +66,7 @@ class Head:
     generation: int
     versions: ChannelVersions
     values: dict[str, Value]
+    has_deltas: bool
 
 
 class Steps:
@@ -73,8 +83,10 @@ class Steps:
             steps.c.thread, steps.c.ns, steps.c.id, steps.c.parent, threads.c.generation, steps.c.data
         ).join(threads, threads.c.thread == steps.c.thread)
         visible = self.rows.where(steps.c.thread == bindparam("thread"), steps.c.ns == bindparam("ns"), ~steps.c.hidden)
-        self._latest = visible.order_by(steps.c.id.desc()).limit(1)
-        self._by_id = visible.where(steps.c.id == bindparam("id"))
+        own = writes.c.thread == steps.c.thread, writes.c.ns == steps.c.ns, writes.c.checkpoint == steps.c.id
+        one = visible.add_columns(select(writes.c.idx).where(*own).limit(1).scalar_subquery().label("a_write"))
+        self._latest = one.order_by(steps.c.id.desc()).limit(1)
+        self._by_id = one.where(steps.c.id == bindparam("id"))
         self._by_ids = visible.where(steps.c.id.in_(bindparam("ids", expanding=True))).order_by(steps.c.id)
         self.writes = (
             select(writes.c.checkpoint, writes.c.task, writes.c.channel, writes.c.data)
@@ -94,7 +106,7 @@ class Steps:
         body = {key: value for key, value in checkpoint.items() if key not in ("id", "channel_values")}
         front = self.codec.dumps(body, "checkpoint") + self.codec.dumps(metadata, "metadata")
         row = {"thread": thread, "ns": ns, "id": checkpoint["id"], "parent": parent, "hidden": False}
-        row["run"] = str(metadata["run_id"]) if metadata.get("run_id") else None
+        row["run"] = run_key(metadata.get("run_id"))
 
         def store(transaction: Transaction) -> RunnableConfig:
             before = self._parent(transaction, thread, ns, parent)
@@ -105,9 +117,9 @@ class Steps:
                     values[name] = old
                 elif name in live:
                     shape, items = encoded.get(name) or self.codec.split(live[name], name)
-                    values[name] = self.values.store(transaction, thread, shape, items, old)
+                    values[name] = self.values.store(transaction, thread, name, shape, items, old)
             transaction.add(self.insert, row | {"data": self.row_data(front, values)})
-            head = Head(checkpoint["id"], transaction.threads[thread].generation, versions, values)
+            head = Head(checkpoint["id"], transaction.threads[thread].generation, versions, values, DELTAS in metadata)
             transaction.heads[thread, ns] = head
             transaction.after_commit[self, thread, ns] = lambda: self._remember(thread, ns, head)
             return address(thread, ns, checkpoint["id"])
@@ -138,10 +150,14 @@ class Steps:
 
         return store
 
+    def checkpoint_follows(self, config: RunnableConfig, writes: Sequence[tuple[str, Any]]) -> bool:
+        """Whether LangGraph is likely to save the next checkpoint without waiting for these writes."""
+        head = self._cached(*locate(config)[:2])
+        return bool(head and not head.has_deltas) and not any(channel in WRITES_IDX_MAP for channel, _ in writes)
+
     def find(self, connection: Connection, thread: str, ns: str = "", checkpoint: str | None = None) -> Saved | None:
         """That checkpoint's row, or the latest."""
-        statement = self._by_id if checkpoint else self._latest
-        row = connection.execute(statement, {"thread": thread, "ns": ns, "id": checkpoint}).first()
+        row = self._row(connection, thread, ns, checkpoint)
         return self.parse(row) if row else None
 
     def find_many(self, connection: Connection, thread: str, ns: str, ids: list[str]) -> list[Saved]:
@@ -154,11 +170,23 @@ class Steps:
         return Saved(*row[:5], *self.codec.loads(row[5]))  # type: ignore[call-arg]
 
     def get(self, connection: Connection, config: RunnableConfig) -> CheckpointTuple | None:
-        if (saved := self.find(connection, *locate(config))) is None:
+        if (row := self._row(connection, *locate(config))) is None:
             return None
-        head = self._head(connection, saved)
+        head = self._head(connection, saved := self.parse(row))
         self._remember(saved.thread, saved.ns, head)
-        return self.decode(saved, head.values, self.writes_of(connection, [saved])[saved.id])
+        writes = () if row.a_write is None else self.writes_of(connection, [saved])[saved.id]
+        return self.decode(saved, head.values, writes)
+
+    def fetch(self, config: RunnableConfig) -> CheckpointTuple | None:
+        """`get`, in one statement for a new thread and for one that this process has just run to its end."""
+        thread, ns, checkpoint = locate(config)
+        if (row := self.database.glance(lambda connection: self._row(connection, thread, ns, checkpoint))) is None:
+            return None
+        if row.a_write is None and (head := self._cached(thread, ns)):
+            saved = self.parse(row)
+            if saved.refs == {name: value.ref for name, value in head.values.items()}:
+                return self.decode(saved, head.values, ())
+        return self.database.read(lambda connection: self.get(connection, config))
 
     def writes_of(self, connection: Connection, steps: list[Saved]) -> dict[str, list[Row[Any]]]:
         """The write rows of checkpoints that share a namespace, by checkpoint."""
@@ -182,13 +210,17 @@ class Steps:
             pending_writes=[(task, channel, self.codec.loads(data)) for _, task, channel, data in writes],
         )
 
+    def _row(self, connection: Connection, thread: str, ns: str, checkpoint: str | None) -> Row[Any] | None:
+        statement = self._by_id if checkpoint else self._latest
+        return connection.execute(statement, {"thread": thread, "ns": ns, "id": checkpoint}).first()
+
     def _head(self, connection: Connection, saved: Saved) -> Head:
         cached, load = self._cached(saved.thread, saved.ns), self.values.reader(connection, saved.thread)
         values = {}
         for name, ref in saved.refs.items():
             known = cached.values.get(name) if cached else None
             values[name] = known if known and known.ref == ref else load(ref)
-        return Head(saved.id, saved.generation, saved.body["channel_versions"], values)
+        return Head(saved.id, saved.generation, saved.body["channel_versions"], values, DELTAS in saved.metadata)
 
     def _parent(self, transaction: Transaction, thread: str, ns: str, parent: str | None) -> Head | None:
         if parent is None:

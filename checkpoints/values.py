@@ -7,13 +7,15 @@ their ids are random, so forks share them freely and a cached value cannot go st
 from collections.abc import Callable
 from dataclasses import dataclass
 from secrets import randbits
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import msgpack
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, select, type_coerce
+from sqlalchemy.types import NullType
 
 from teamgraph.checkpoints import engines
 from teamgraph.checkpoints.codec import Shape
+from teamgraph.checkpoints.columns import Sealed
 from teamgraph.checkpoints.database import Database, Transaction
 from teamgraph.state.errors import StorageError
 
@@ -23,6 +25,8 @@ Ref: TypeAlias = list[Any]
 
 INLINE_BYTES = 96
 ROW_OVERHEAD = 64
+JOIN = "join:"
+"""Begins the channel in which a node waits for several others. It is always inline: it tells what runs next."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,15 +53,16 @@ class Values:
     def __init__(self, database: Database) -> None:
         table = database.tables.values
         self._insert = engines.upsert(database.engine, table)
-        self._select = select(table.c.id, table.c.base, table.c.data).where(
+        self._unseal = cast(Sealed, table.c.data.type).unseal  # put off, so that a bad row harms only its dependants
+        self._select = select(table.c.id, table.c.base, type_coerce(table.c.data, NullType())).where(
             table.c.thread == bindparam("thread"), table.c.chain == bindparam("chain")
         )
 
     def store(
-        self, transaction: Transaction, thread: str, shape: Shape, items: list[bytes], old: Value | None
+        self, transaction: Transaction, thread: str, name: str, shape: Shape, items: list[bytes], old: Value | None
     ) -> Value:
         size = sum(map(len, items))
-        if size <= INLINE_BYTES:
+        if size <= INLINE_BYTES or name.startswith(JOIN):
             return Value(shape, items, size)
         chain, base, weight, data = randbits(62), None, 0, b""
         if old and old.id:
@@ -76,33 +81,39 @@ class Values:
 
     def reader(self, connection: Connection, thread: str) -> Callable[[Ref], Value]:
         """Loads values. Each chain is fetched once, and a value that follows the last one read starts from it."""
-        chains: dict[int, dict[int, tuple[int | None, list[Piece], int]]] = {}
+        chains: dict[int, dict[int, tuple[int | None, bytes]]] = {}
         last: dict[int, Value] = {}
 
         def load(ref: Ref) -> Value:
             if len(ref) == 2:
                 return Value(ref[0], ref[1], sum(map(len, ref[1])))
-            shape, _, chain, row_id = ref
+            shape, count, chain, row_id = ref
             if chain not in chains:
                 found = connection.execute(self._select, {"thread": thread, "chain": chain}).all()
-                chains[chain] = {key: (base, msgpack.unpackb(data), len(data)) for key, base, data in found}
+                chains[chain] = {key: (base, data) for key, base, data in found}
             rows, known, path, base, weight = chains[chain], last.get(chain), [], row_id, 0
             items: list[bytes] = []
             while base is not None:
                 if known and base == known.id:
                     items, weight = known.items.copy(), weight + known.weight
                     break
-                if base not in rows:
-                    raise StorageError(f"Thread {thread!r} is corrupt: a row of its stored values is missing.")
-                base, pieces, size = rows[base]
-                path.append(pieces)
-                weight += size + ROW_OVERHEAD
+                if base not in rows or len(path) == len(rows):
+                    raise _broken(thread)
+                base, data = rows[base]
+                path.append(msgpack.unpackb(data := self._unseal(data)))
+                weight += len(data) + ROW_OVERHEAD
             for pieces in reversed(path):
                 items = _patch(items, pieces)
+            if len(items) != count:
+                raise _broken(thread)
             last[chain] = Value(shape, items, sum(map(len, items)), chain, row_id, weight)
             return last[chain]
 
         return load
+
+
+def _broken(thread: str) -> StorageError:
+    return StorageError(f"Thread {thread!r} is corrupt: a row of its stored values is missing or misplaced.")
 
 
 def _difference(old: list[bytes], new: list[bytes]) -> list[Piece]:
