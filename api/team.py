@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 from collections.abc import Callable, Coroutine, Mapping
 from datetime import timedelta
 from functools import partial
@@ -13,10 +12,11 @@ from langchain_core.runnables import Runnable
 from langgraph.pregel import Pregel
 from sqlalchemy import URL, Engine
 
-from teamgraph.blocking import Job, running_loop
+from teamgraph.blocking import Job
 from teamgraph.checkpoints import SQLCheckpointer, admission
+from teamgraph.checkpoints.cancelling import cancel
 from teamgraph.checkpoints.columns import check_name
-from teamgraph.checkpoints.runs import HELD, RunRecord
+from teamgraph.checkpoints.runs import RunRecord
 from teamgraph.embedding import as_node
 from teamgraph.graphs.conversation import build
 from teamgraph.graphs.roster import Roster
@@ -36,7 +36,6 @@ from teamgraph.state.team_state import TeamState
 from teamgraph.stream import AsyncStream, Start, Stream
 
 DEFAULT_DB = "sqlite:///teamgraph.db"
-CANCEL_WAIT = 5
 
 
 class Team(Generic[StateT, OutputT, DepsT]):
@@ -187,15 +186,8 @@ class Team(Generic[StateT, OutputT, DepsT]):
 
     def cancel(self, thread: str) -> Run[StateT, OutputT]:
         """Stop the thread's run, in whichever process it is, and withdraw its approvals and questions."""
-        runs = self.checkpointer.runs
-        epoch = runs.database.write(
-            check_name(thread, "A thread id"), partial(admission.cancel, runs=runs, thread=thread)
-        ).result()
-        # To wait inside an event loop for a run of this process could block that very run.
-        deadline = time.monotonic() + (0 if epoch in HELD and running_loop() else CANCEL_WAIT)
-        while (run := self.get(thread)).status == "running" and time.monotonic() < deadline:
-            time.sleep(0.05)
-        return run
+        cancel(self.checkpointer.runs, thread)
+        return self.get(thread)
 
     def delete(self, thread: str) -> None:
         """Delete the thread with all that it owns."""

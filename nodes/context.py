@@ -35,6 +35,11 @@ class Context(Generic[StateT, DepsT]):
         """The same for every try of this call, in any process. Pass it to services that take one."""
         return sha256(f"{self.thread}\0{self._call}".encode()).hexdigest()[:32]
 
+    @property
+    def approved(self) -> bool:
+        """Whether a person approved this call. A rule that reads outside data should be checked again with this."""
+        return self._call in self._run.journal and self._run.journal[self._call].approved
+
     def update(self, fields: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Set fields of the state, or feed their reducers, once the tool has returned without an error."""
         if not self._call:

@@ -5,6 +5,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, convert_to_messages
 from langgraph.errors import GraphInterrupt
+from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 from langgraph.runtime import Runtime
 from langgraph.types import Command, Interrupt
@@ -60,7 +61,7 @@ async def graph_step(
     answers = {
         entry.id.partition("/")[2]: entry.answers[-1] for entry in answered if not entry.id.endswith(BREAKPOINT.id)
     }
-    request = {field: list(log) if field == "messages" else _request(values)}
+    request = {field: list(log) if field == "messages" else _request(values)} if field else _request(values)
     try:
         result = await graph.ainvoke(Command(resume=answers) if answers else request, context=run.deps)
     except GraphInterrupt as paused:
@@ -76,12 +77,14 @@ async def graph_step(
 
 
 def input_field(graph: Pregel[Any, Any, Any, Any]) -> str:
-    """Where a user's graph takes its task."""
-    fields = list(graph.get_input_jsonschema().get("properties", ()))
-    if found := next(
-        (name for name in ("messages", "task", "input") if name in fields), fields[0] if len(fields) == 1 else None
+    """Where a user's graph takes its task. An `@entrypoint` has no fields, and takes the text itself."""
+    if not isinstance(graph, CompiledStateGraph):
+        return ""
+    fields = list(graph.builder.schemas[graph.builder.input_schema])
+    if found := [name for name in ("messages", "task", "input") if name in fields] or (
+        fields if len(fields) == 1 else []
     ):
-        return str(found)
+        return found[0]
     raise SetupError(
         f"The graph {graph.get_name()!r} needs an input field named 'messages', 'task' or 'input'. "
         f"It has: {choices(fields)}."

@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from teamgraph.nodes import faults, view
 from teamgraph.nodes.budget import Amount, Request
 from teamgraph.nodes.models import Model
-from teamgraph.nodes.replies import normalise
+from teamgraph.nodes.replies import is_cut, normalise
 from teamgraph.nodes.role import Role
 from teamgraph.nodes.scope import Scope, TaskFailed
 from teamgraph.state.errors import explain
@@ -64,36 +64,47 @@ class ModelCall:
         run, role = self.scope.run, self.role
         limits, tools = role.limits(run.limits), [] if self.summing_up else role.specs
         messages = view.prompt(self.instructions, self.log, role.name, model.name)
-        size = view.estimate(messages, role.specs_size if tools else 0)
         await model.wait_turn(limits.requests_per_minute)
-        longest = limits.output_tokens or model.output_cap
-        request = Request(role.name, role.own_limits, model.pricing, size, longest, as_worker=bool(self.scope.within))
-        cap, reserved = await run.budget.reserve(request)
-        if run.stop_reason and not self.summing_up:
-            run.budget.settle(role.name, reserved, Amount())
-            run.pause_if_stopped()
-
-        # Until it is settled, the line charges the reservation: that is what stands if the process dies.
-        cost = reserved.cost if model.pricing.known else None
-        line = Line(
-            token_hex(6), "call", role.name, time.time(), self.scope.path, size, cap, cost, True, {"model": model.name}
+        line = await self._reserve(
+            model, view.estimate(messages, role.specs_size if tools else 0), limits.output_tokens
         )
-        run.lease.log(line)
+        reserved, cap, reply = Amount.of(line), line.output_tokens, None
         try:
             async with asyncio.timeout(limits.model_seconds) as timeout:
                 raw = await model.reply(messages, tools, cap, self._on_text if self._streams() else None)
         except Exception as error:
             late = TimeoutError(f"no reply within Limits(model_seconds={limits.model_seconds:g})")
             line = self._failed(line, late if timeout.expired() else error)
-            raise _Fault from (late if timeout.expired() else error)
+            if limits.output_tokens or faults.status_code(error) != 400 or not model.lower_cap(cap):
+                raise _Fault from (late if timeout.expired() else error)
         else:
-            reply = normalise(raw, role.name, model.name)
-            line = _charged(replace(line, detail=line.detail | {"node": self.node, "reply": reply}), raw, model)
+            line = _charged(line, raw, model)
+            hit_cap = is_cut(raw) and not line.estimated and line.output_tokens >= 0.95 * cap
+            if hit_cap and not limits.output_tokens and model.raise_cap(cap):
+                run.emit(Retrying(role.name, self.scope.task, "the reply needs more room"))
+            else:
+                reply = run.replies[self.node] = normalise(raw, role.name, model.name)
+                line = replace(line, detail=line.detail | {"node": self.node, "reply": reply})
         finally:
             run.budget.settle(role.name, reserved, Amount.of(line))
             run.lease.log(replace(line, detail=line.detail | {"seconds": time.time() - line.at}))
-        run.replies[self.node] = reply
-        return reply
+        return reply or await self._attempt(model)
+
+    async def _reserve(self, model: Model, size: int, cap: int | None) -> Line:
+        """Until it is settled, the line charges the reservation: that is what stands if the process dies."""
+        run, role = self.scope.run, self.role
+        request = Request(
+            role.name, role.own_limits, model.pricing, size, cap or model.output_cap, bool(self.scope.within)
+        )
+        cap, reserved = await run.budget.reserve(request)
+        if run.stop_reason and not self.summing_up:
+            run.budget.settle(role.name, reserved, Amount())
+            run.pause_if_stopped()
+        cost, detail = reserved.cost if model.pricing.known else None, {"model": model.name}
+        run.lease.log(
+            line := Line(token_hex(6), "call", role.name, time.time(), self.scope.path, size, cap, cost, True, detail)
+        )
+        return line
 
     def _failed(self, line: Line, error: Exception) -> Line:
         """A refused request costs nothing. One that timed out, broke off or was unreadable may have cost it all."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -15,8 +16,9 @@ from teamgraph.nodes.prices import Pricing
 from teamgraph.state.errors import SetupError
 from teamgraph.state.limits import Price
 
-LONGEST_REPLY = 32_768
-UNKNOWN_MODEL_REPLY = 4_096
+UNKNOWN_MODEL_REPLY = 4_096  # servers refuse a cap above the model's own, so it starts low and grows
+REASONING_REPLY = 32_768
+LONGEST_REPLY = 131_072
 CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict")
 
 
@@ -27,11 +29,26 @@ class Model:
         self.name = next((name for name in names if name and isinstance(name, str)), type(chat).__name__)
         self.pricing = Pricing(self.name, prices.get(self.name))
         self._cap_field = next((field for field in CAP_FIELDS if field in type(chat).model_fields), None)
+        own_cap = max(getattr(chat, self._cap_field or "", None) or 0, 0)
         known_cap = (chat.profile or {}).get("max_output_tokens")
-        own_cap = getattr(chat, self._cap_field) if self._cap_field else None
-        self.output_cap = own_cap if own_cap and own_cap > 0 else min(known_cap or UNKNOWN_MODEL_REPLY, LONGEST_REPLY)
+        guess = REASONING_REPLY if re.match(r"(openai/)?(gpt-[5-9]|o\d)", self.name) else UNKNOWN_MODEL_REPLY
+        self.output_cap: int = own_cap or min(known_cap or guess, REASONING_REPLY)
+        self._highest_cap: int = own_cap or known_cap or LONGEST_REPLY
+        self._first_cap = self._accepted_cap = self.output_cap
         self._next_call = 0.0
         self._by_loop: dict[asyncio.AbstractEventLoop, BaseChatModel] = {}
+
+    def raise_cap(self, reached: int) -> bool:
+        """A reply was cut off by the default cap. Returns whether another try would have more room."""
+        if reached == self.output_cap:
+            self._accepted_cap, self.output_cap = reached, min(2 * reached, self._highest_cap)
+        return self._first_cap <= reached < self.output_cap  # below the first, it was the budget that cut it
+
+    def lower_cap(self, refused: int) -> bool:
+        """The provider refused a request. Returns whether a raised cap may be why, and if so takes it back."""
+        if refused > self._accepted_cap:
+            self.output_cap = self._highest_cap = self._accepted_cap
+        return refused > self._accepted_cap
 
     async def wait_turn(self, requests_per_minute: float | None) -> None:
         while (wait := self._next_call - time.monotonic()) > 0:

@@ -21,8 +21,7 @@ _ids = random.SystemRandom()
 
 def normalise(raw: AIMessage, agent: str, model: str) -> AIMessage:
     """The reply with our own call ids. Calls that must not run are listed under `refused` in its metadata."""
-    cut = any(str(raw.response_metadata.get(field)).lower().startswith(_UNFINISHED) for field in _FINISH_FIELDS)
-    sent = _calls_sent(raw)
+    cut, sent = is_cut(raw), _calls_sent(raw)
     calls, refused, new_ids = [], {}, {}
     for old_id, name, args in sent:
         call_id = new_call_id()
@@ -48,6 +47,10 @@ def normalise(raw: AIMessage, agent: str, model: str) -> AIMessage:
         }
     metadata |= {"refused": refused} if refused else {"cut": True} if cut else {}
     return AIMessage(content, tool_calls=calls, name=agent, additional_kwargs=extras, response_metadata=metadata)
+
+
+def is_cut(raw: AIMessage) -> bool:
+    return any(str(raw.response_metadata.get(field)).lower().startswith(_UNFINISHED) for field in _FINISH_FIELDS)
 
 
 def refusals(reply: AIMessage) -> dict[str, str]:

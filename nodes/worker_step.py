@@ -105,9 +105,10 @@ def typed(answer: Any, agent: str | None, outputs: Mapping[str, type[BaseModel]]
 
 
 def findings(values: Values) -> str | None:
-    """What an unfinished worker had read and said, the latest kept."""
-    said = (message for message in values["messages"][1:] if not isinstance(message, HumanMessage))
-    return "\n".join(filter(None, (message.text.strip() for message in said)))[-FINDINGS_CHARS:] or None
+    """What an unfinished worker had read and said: the beginning of each of its last messages."""
+    said = [message.text.strip() for message in values["messages"][1:] if not isinstance(message, HumanMessage)]
+    latest = [text for text in said if text][-20:]
+    return "\n".join(text[: FINDINGS_CHARS // len(latest)] for text in latest) or None
 
 
 def task_result(entry: Entry, outputs: Mapping[str, type[BaseModel]]) -> TaskResult:
