@@ -17,9 +17,9 @@ from teamgraph.state.records import Entry
 from teamgraph.state.schema import Values
 
 
-def check_work(roster: Roster, record: RunRecord, conversations: list[Values]) -> None:
+def check_work(roster: Roster, record: RunRecord, top: Values, children: list[Values]) -> None:
     """Every agent and tool that the unfinished conversations name must still be there."""
-    for values in conversations:
+    for values in top, *children:
         agent, log = values.get("agent"), values.get("messages")
         if agent and agent not in roster.members:
             raise gone(record, f"the agent {agent!r}", f"The members are: {choices(roster.members)}")
@@ -40,6 +40,12 @@ def check_work(roster: Roster, record: RunRecord, conversations: list[Values]) -
                 and (problem := _misfit(role.tools[tool], entry.args if entry else args))
             ):
                 raise TeamChanged(f"A stored call of {tool!r} no longer fits that tool: {problem}")
+    workers = {entry.worker for entry in record.journal.values() if entry.worker and entry.state != "done"}
+    reachable = {name for worker in workers for name in roster.reachable(worker)}
+    if lost := {values["agent"] for values in children if values.get("agent")} - reachable:
+        raise gone(
+            record, f"a handoff to {choices(sorted(lost))}", f"Its tasks can reach: {choices(sorted(reachable))}"
+        )
 
 
 def check_edits(roster: Roster, record: RunRecord, answers: Mapping[str, Answer]) -> None:
@@ -64,14 +70,9 @@ def gone(record: RunRecord, what: str, instead: str) -> TeamChanged:
 
 
 def _tool_of(roster: Roster, entry: Entry) -> Tool[..., Any] | None:
-    member = roster.members.get(entry.agent)
-    return (
-        member
-        if isinstance(member, Tool)
-        else roster.roles[entry.agent].tools.get(entry.tool)
-        if entry.agent in roster.roles
-        else None
-    )
+    if isinstance(member := roster.members.get(entry.agent), Tool):
+        return member
+    return roster.roles[entry.agent].tools.get(entry.tool) if entry.agent in roster.roles else None
 
 
 def _misfit(tool: Tool[..., Any], args: dict[str, Any]) -> str | None:

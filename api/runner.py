@@ -57,15 +57,17 @@ class Runner:
 
     async def begin(self, record: RunRecord, deps: Any, abandon: bool, listener: Listener) -> Run[Any, Any]:
         lease = Lease(self.saver.keeper, record.thread, self.lease_seconds)
-        earlier, loose_ends = await _take(lease, lambda work: admission.begin(work, lease, record, abandon=abandon))
-        if earlier is None:
-            needs_state = loose_ends or "state" in record.detail or self.guardrails.at("input")
+        admitted = await _take(lease, lambda work: admission.begin(work, lease, record, abandon=abandon))
+        if (earlier := admitted.earlier) is None:
+            needs_state = admitted.has_steps and (
+                admitted.loose_ends or self.schema.fields or self.guardrails.at("input")
+            )
             return await self._drive(lease, deps, listener, None if needs_state else {}, begun=False, after_stop=False)
         latest = await self.saver.database.aread(lambda connection: self.snapshot(connection, record.thread))
         if latest.record.id != earlier.id:
             return self.describe(earlier, await self._values_after(earlier) or latest.values)
         if earlier.status in ("crashed", "failed"):  # the caller is trying again
-            return await self.resume(record.thread, {}, None, {}, deps, listener)
+            return await self.resume(record.thread, {}, None, {}, deps, listener, earlier.id)
         return self.describe(latest.record, latest.values)
 
     async def resume(
@@ -76,10 +78,11 @@ class Runner:
         limits: dict[str, Any],
         deps: Any,
         listener: Listener,
+        run_id: str | None = None,
     ) -> Run[Any, Any]:
         before = await self.saver.database.aread(lambda connection: self._resumable(connection, thread, answers))
         lease, record = Lease(self.saver.keeper, thread, self.lease_seconds), before.record
-        if await _take(lease, lambda work: admission.resume(work, lease, record.id, answers, by, limits)):
+        if await _take(lease, lambda work: admission.resume(work, lease, run_id or record.id, answers, by, limits)):
             latest = await self.saver.database.aread(lambda connection: self.snapshot(connection, thread))
             return self.describe(latest.record, latest.values)
         after_stop = record.status in ("stopped", "failed")
@@ -112,7 +115,7 @@ class Runner:
                 raise TeamChanged(f"Thread {thread!r} cannot be loaded. {error}") from error
             ours = [child for child in children if child.get(CHANGES) is not None]  # not users' own subgraphs
             top = {} if step.next == ("__start__",) else snapshot.values
-            resuming.check_work(self.roster, record, [top, *ours])
+            resuming.check_work(self.roster, record, top, ours)
             if missing := {node.partition(".")[0] for node in step.next if node not in (*self.graph.nodes, "Send")}:
                 raise resuming.gone(
                     record, choices(missing), f"It can reach: {choices(self.roster.reachable(self.roster.entry))}"
@@ -159,26 +162,27 @@ class Runner:
         try:
             async with asyncio.timeout(run.limits.seconds - lease.elapsed) as timeout:
                 lease.on_interrupt = lambda: loop.is_closed() or loop.call_soon_threadsafe(cut_short)
+                if lease.cancelled:
+                    cut_short()
                 return await self._until_paused(run, stored, begun)
         except TimeoutError:
             if not timeout.expired():
                 raise
         finally:
             lease.on_interrupt = lambda: None
-        if not lease.cancelled:
-            return "stopped", {"reason": f"the run reached Limits(seconds={run.limits.seconds:g})"}, None
-        for entry in list(run.journal.values()):
-            if entry.pending and not entry.unsettled:
-                lease.save(entry.opened())
-        return "stopped", {"reason": "cancelled"}, None
+        reason = "cancelled" if lease.cancelled else f"the run reached Limits(seconds={run.limits.seconds:g})"
+        return "stopped", {"reason": reason}, None
 
     async def _until_paused(
         self, run: Running, stored: Values | None, begun: bool
     ) -> tuple[Status, Values, Values | None]:
         lease, scope, given = run.lease, Scope(run), None
         if not begun:
+            stored = await self._stored(lease.thread) if stored is None else stored
+            if stored and "state" not in lease.run.detail:  # which may mend it
+                self.describe(lease.run, stored)  # raises if the stored state no longer validates
             try:
-                given = await graph_input(scope, await self._stored(lease.thread) if stored is None else stored)
+                given = await graph_input(scope, stored)
             except GraphInterrupt:  # the input guardrail
                 return "stopped", {"reason": run.stop_reason}, None
         config: RunnableConfig = {
@@ -198,14 +202,8 @@ class Runner:
             role = self.roster.roles.get(values.get("agent"))
             summary = await sum_up(scope, role, values) if role and role.workers and run.out_of_budget else None
             return "stopped", detail | {"reason": run.stop_reason, "summary": summary}, None
-        if pending := lease.run.pending:
-            return (
-                "waiting",
-                detail | {"reason": ", ".join(f"{item.kind} of {item.tool}" for item in pending[:10])},
-                None,
-            )
-        if result.interrupts and lease.late_results != settled_late:
-            return "waiting", detail | {"reason": "a late result has come; resume() goes on"}, None
+        if lease.run.pending or (result.interrupts and lease.late_results != settled_late):
+            return "waiting", detail, None
         last = values["messages"][-1]
         if result.interrupts or not isinstance(last, AIMessage) or last.tool_calls:
             raise TaskFailed("the graph ended without an answer. Only a tool or a member may call interrupt()")
@@ -234,15 +232,11 @@ class Runner:
 
 async def _take(lease: Lease, work: Callable[[Transaction], T]) -> T:
     """Run the transaction that may take the lease. If the caller gives up meanwhile, give the lease back."""
-    taking = asyncio.wrap_future(lease.runs.database.write(lease.thread, work))
     try:
-        return await asyncio.shield(taking)
+        return await asyncio.wrap_future(lease.runs.database.write(lease.thread, work))
     except asyncio.CancelledError:
-        with suppress(TeamError):
-            await taking
-            if hasattr(lease, "run"):
-                await lease.release("stopped", reason="interrupted")
-        lease.drop()
+        with suppress(TeamError):  # it was not taken
+            await lease.release("stopped", reason="interrupted")
         raise
     except BaseException:
         lease.drop()

@@ -19,6 +19,7 @@ from teamgraph.state.records import Entry, Line
 class Admission(NamedTuple):
     earlier: RunRecord | None = None
     """The run that has this key already. If there is one, the lease was not taken."""
+    has_steps: bool = False
     loose_ends: bool = False
     """Whether the log may end in calls without results."""
 
@@ -29,7 +30,7 @@ def begin(transaction: Transaction, lease: Lease, run: RunRecord, *, abandon: bo
     assert row is not None  # every write creates its thread's row
     if row.epoch == lease.epoch:  # the last try committed, and only its acknowledgement was lost
         lease.take(transaction, run)
-        return Admission(loose_ends=True)
+        return Admission(has_steps=True, loose_ends=True)
     if (row.run or row.owner) and row.owner != run.user:
         raise WrongUser(f"Thread {run.thread!r} does not belong to user={run.user!r}. It stays with its first user.")
     refuse_if_live(row)
@@ -38,7 +39,7 @@ def begin(transaction: Transaction, lease: Lease, run: RunRecord, *, abandon: bo
     if row.run and row.status != "done":
         _close(transaction, runs, runs.current(connection, row), abandon)
     lease.take(transaction, run)
-    return Admission(loose_ends=row.has_steps and row.status != "done")
+    return Admission(has_steps=row.has_steps, loose_ends=row.has_steps and row.status != "done")
 
 
 def resume(
@@ -57,7 +58,7 @@ def resume(
         refuse_if_live(row)
         entries = check_answers(run, answers)
         if run.id != run_id:
-            raise ThreadBusy(f"Another runner began a new run on thread {run.thread!r}.")
+            raise ThreadBusy(f"Another runner has begun a new run on thread {run.thread!r}.")
         if run.status == "done":
             return run
         for entry, answer in entries:
@@ -65,7 +66,10 @@ def resume(
             detail = {"pending": vars(item), "action": answer.action, "value": answer.value, "by": by, "call": entry.id}
             line = run.ledger[item.id] = Line(item.id, "answer", entry.agent, time.time(), entry.task, detail=detail)
             transaction.add(*runs.line_row(run.thread, run.id, line))
-            _save(transaction, runs, run, entry.answered(answer))
+            runs.save_entry(transaction, run, entry.answered(answer))
+        for entry in list(run.journal.values()):
+            if entry.state == "started":  # by a runner that is gone
+                runs.save_entry(transaction, run, replace(entry, state="waiting"))
     kept = {name: value for name, value in run.detail.items() if name not in ("reason", "summary")}
     lease.take(transaction, replace(run, status="running", detail=kept | {"limits": kept.get("limits", {}) | limits}))
     return None
@@ -79,10 +83,7 @@ def cancel(transaction: Transaction, runs: Runs, thread: str) -> int | None:
         connection.execute(change.values(cancel=True))
         return int(row.epoch)
     if (run := runs.current(connection, row)).status != "done":
-        for entry in list(run.journal.values()):
-            if entry.pending and not entry.unsettled:
-                _save(transaction, runs, run, entry.opened())
-        runs.save_run(transaction, replace(run, status="stopped", detail=run.detail | {"reason": "cancelled"}))
+        runs.save_run(transaction, runs.cancelled(transaction, run))
         connection.execute(change.values(epoch=None))  # a frozen holder must not wake and go on
         transaction.threads[thread].epoch = None
     return None
@@ -123,11 +124,6 @@ def _close(transaction: Transaction, runs: Runs, run: RunRecord, abandon: bool) 
         )
     for entry in list(run.journal.values()):
         if entry.pending:
-            _save(transaction, runs, run, entry.done("unknown", None) if entry.unsettled else entry.opened())
+            runs.save_entry(transaction, run, entry.done("unknown", None) if entry.unsettled else entry.opened())
     if run.status in ("crashed", "waiting"):
         runs.save_run(transaction, replace(run, status="stopped", detail={"reason": "abandoned"}))
-
-
-def _save(transaction: Transaction, runs: Runs, run: RunRecord, entry: Entry) -> None:
-    run.journal[entry.id] = entry
-    transaction.add(*runs.entry_row(run.thread, run.id, entry))

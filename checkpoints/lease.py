@@ -35,7 +35,7 @@ class Lease:
         self.failure: BaseException | None = None
         self.on_interrupt: Callable[[], object] = lambda: None
         """Called from any thread when the lease is lost or the run is cancelled."""
-        self.cancelled = False
+        self.cancelled = self._released = False
         self.late_results = 0
         self.taken_at = self.renewed_at = time.monotonic()
 
@@ -54,31 +54,29 @@ class Lease:
         transaction.after_commit[self] = lambda: self.keeper.watch(self)
         self.runs.save_run(transaction, run)
 
-    def write(self, work: Callable[[Transaction], T]) -> Future[T]:
+    def write(self, work: Callable[[Transaction], T], *, linger: bool = False) -> Future[T]:
         def fenced(transaction: Transaction) -> T:
             self._check(transaction)
             if self.failure:  # no step may be stored ahead of a journal or ledger row that failed
                 raise self.failure
             return work(transaction)
 
-        return self.runs.database.write(self.thread, fenced)
+        return self.runs.database.write(self.thread, fenced, linger=linger)
 
     def save(self, entry: Entry) -> Future[None]:
         """Journal a call. It commits before any later step; only an intent has to be waited for."""
         row = self.runs.entry_row(self.thread, self.run.id, entry)
         self.run.journal[entry.id] = entry
-        return self._record(*row)
+        return self._record(*row, linger=entry.state != "started")
 
     def log(self, line: Line) -> None:
         """Add a line to the ledger, or replace it. It commits before any later step."""
         row = self.runs.line_row(self.thread, self.run.id, line)
         self.run.ledger[line.id] = line
-        self._record(*row)
+        self._record(*row, linger=True)
 
     def save_late(self, lost: Entry, settled: Entry) -> None:
         """Journal the result of a call that was given up on, even if the run has ended since."""
-        if isinstance(self.failure, ThreadBusy):
-            return
         journal, run = self.runs.tables.journal, self.run
         detail = {"call": lost.id, "outcome": settled.outcome, "result": settled.result}
         line = Line(f"late-{lost.pending}", "late_result", lost.agent, time.time(), lost.task, detail=detail)
@@ -88,6 +86,8 @@ class Lease:
             self.late_results += 1
 
         def settle(transaction: Transaction) -> None:
+            if not self._released:  # a holder that was replaced writes nothing
+                self._check(transaction)
             query = select(journal.c.pending).where(journal.c.thread == self.thread, journal.c.id == lost.id)
             if not (found := transaction.flushed().execute(query).first()):
                 raise StorageError(f"Thread {self.thread!r} was deleted.")
@@ -111,44 +111,54 @@ class Lease:
         self.runs.database.write(self.thread, renew, touch=False)
 
     async def release(self, status: Status, **detail: Any) -> None:
-        """End this stretch of the run. Raises if the lease was lost; the process lets go of it either way."""
-        kept = {name: value for name, value in (self.run.detail | detail).items() if value is not None}
-        run, tries = replace(self.run, status=status, seconds=self.elapsed, detail=kept), 0
+        """End this stretch of the run. Raises if the lease was lost; the process lets go of it either way.
 
-        def release(transaction: Transaction) -> None:
-            nonlocal tries
-            if tries and transaction.threads[self.thread].epoch != self.epoch:
-                return  # the last try committed, and only its acknowledgement was lost
+        The write is queued at once, so a caller that is cancelled meanwhile still gives the thread back.
+        """
+        ended: RunRecord | None = None
+
+        def release(transaction: Transaction) -> RunRecord:
+            nonlocal ended
+            if ended and transaction.threads[self.thread].epoch != self.epoch:
+                return ended  # the last try committed, and only its acknowledgement was lost
             self._check(transaction)
-            tries += 1
             if self.failure and status != "failed":
                 raise self.failure
-            self.runs.save_run(transaction, run)
+            kept = {name: value for name, value in (self.run.detail | detail).items() if value is not None}
+            ended = replace(self.run, status=status, seconds=self.elapsed, detail=kept)
+            if status in ("waiting", "stopped") and self._is_cancelled(transaction):
+                ended = self.runs.cancelled(transaction, ended)
+            self.runs.save_run(transaction, ended)
             transaction.add(self.keeper.let_go, {"name": self.thread})
             transaction.threads[self.thread].epoch = None
+            return ended
+
+        def let_go(future: Future[RunRecord]) -> None:
+            self._released = self._released or not future.exception()
+            self.drop()
 
         future = self.runs.database.write(self.thread, release)
-        future.add_done_callback(lambda _: self.drop())
-        await asyncio.wrap_future(future)
-        self.run = run
+        future.add_done_callback(let_go)
+        self.run = await asyncio.wrap_future(future)
 
     def drop(self) -> None:
         HELD.discard(self.epoch)
         self.keeper.forget(self)
 
-    def lose(self) -> BaseException:
-        self.failure = ThreadBusy(f"Thread {self.thread!r} was taken over by another runner, or deleted.")
-        return self.failure
-
     def _check(self, transaction: Transaction) -> None:
         if transaction.threads[self.thread].epoch != self.epoch:
-            raise self.lose()
+            raise ThreadBusy(f"Thread {self.thread!r} was taken over by another runner, or deleted.")
 
-    def _record(self, statement: Any, row: dict[str, Any]) -> Future[None]:
+    def _is_cancelled(self, transaction: Transaction) -> bool:
+        """A run may pause before the keeper has seen the request."""
+        threads = self.runs.tables.threads
+        return bool(transaction.flushed().scalar(select(threads.c.cancel).where(threads.c.thread == self.thread)))
+
+    def _record(self, statement: Any, row: dict[str, Any], *, linger: bool) -> Future[None]:
         def remember_failure(future: Future[None]) -> None:
             self.failure = self.failure or future.exception()
 
-        future = self.write(lambda transaction: transaction.add(statement, row))
+        future = self.write(lambda transaction: transaction.add(statement, row), linger=linger)
         future.add_done_callback(remember_failure)
         return future
 

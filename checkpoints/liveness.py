@@ -7,13 +7,16 @@ The lock is SQLite's, which works on every platform and is not inherited by fork
 import atexit
 import os
 import sqlite3
-from contextlib import closing
+import time
+from contextlib import closing, suppress
 from pathlib import Path
 from secrets import token_hex
 from tempfile import gettempdir
 from threading import Lock
 
-_locks: dict[int, tuple[str, sqlite3.Connection]] = {}
+STALE_SECONDS = 7 * 86_400
+
+_locks: dict[int, tuple[str, sqlite3.Connection | None]] = {}
 _guard = Lock()
 
 
@@ -21,9 +24,8 @@ def this_process() -> str:
     with _guard:
         if (pid := os.getpid()) not in _locks:
             holder = token_hex(12)
-            connection = sqlite3.connect(_path(holder), check_same_thread=False)
-            connection.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
-            _locks[pid] = holder, connection
+            _locks[pid] = holder, _lock(holder)
+            _sweep()
         return _locks[pid][0]
 
 
@@ -32,9 +34,30 @@ def is_dead(holder: str) -> bool:
     try:
         with closing(sqlite3.connect(f"{_path(holder).as_uri()}?mode=ro", uri=True, timeout=0)) as connection:
             connection.execute("PRAGMA schema_version")
-    except sqlite3.Error:
+    except (sqlite3.Error, OSError):
         return False
     return True
+
+
+def _lock(holder: str) -> sqlite3.Connection | None:
+    """None where there is no writable temporary folder. The heartbeat alone tells then."""
+    try:
+        connection = sqlite3.connect(_path(holder), check_same_thread=False)
+        connection.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+    except (sqlite3.Error, OSError):
+        with suppress(OSError):
+            _path(holder).unlink()  # left unlocked, it would declare this process dead
+        return None
+    return connection
+
+
+def _sweep() -> None:
+    """Remove the old files of killed processes. At worst, a takeover then waits for the heartbeat."""
+    with suppress(OSError):
+        for path in Path(gettempdir()).glob(_path("*").name):
+            with suppress(OSError):
+                if time.time() - path.stat().st_mtime > STALE_SECONDS and is_dead(path.stem.partition("-")[2]):
+                    path.unlink()
 
 
 def _path(holder: str) -> Path:
@@ -45,9 +68,10 @@ def tidy_at_exit(held: set[int]) -> None:
     """Remove this process's file when it exits, unless a lease is still held: then the file shows its death."""
 
     def tidy() -> None:
-        if lock := _locks.pop(os.getpid(), None):
-            lock[1].close()
+        holder, connection = _locks.pop(os.getpid(), ("", None))
+        if connection:
+            connection.close()
             if not held:
-                _path(lock[0]).unlink(missing_ok=True)
+                _path(holder).unlink(missing_ok=True)
 
     atexit.register(tidy)

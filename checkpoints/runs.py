@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields, replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from hashlib import sha256
@@ -45,6 +45,10 @@ class RunRecord:
         return pending_among(self.journal.values(), self.thread, live=self.status == "running")
 
     @property
+    def reason(self) -> str | None:
+        return reason_for(self.status, self.detail, self.pending)
+
+    @property
     def decisions(self) -> list[Decision]:
         return [
             Decision(
@@ -81,9 +85,21 @@ class Runs:
         row = {name: getattr(run, name) for name in ("thread", "id", "key", "status", "started_at", "seconds")}
         transaction.add(self._put_run, row | {"data": self.codec.dumps(run.detail, "input")})
 
+    def save_entry(self, transaction: Transaction, run: RunRecord, entry: Entry) -> None:
+        run.journal[entry.id] = entry
+        transaction.add(*self.entry_row(run.thread, run.id, entry))
+
+    def cancelled(self, transaction: Transaction, run: RunRecord) -> RunRecord:
+        """The run as stopped, with its approvals and questions withdrawn. An unknown outcome stays."""
+        run = replace(run, status="stopped", detail=run.detail | {"reason": "cancelled"}, journal=dict(run.journal))
+        for entry in list(run.journal.values()):
+            if entry.pending and not entry.unsettled:
+                self.save_entry(transaction, run, entry.opened())
+        return run
+
     def entry_row(self, thread: str, run: str, entry: Entry) -> tuple[Any, dict[str, Any]]:
         given = {name: value for name, value in vars(entry).items() if value is not _ENTRY_DEFAULTS.get(name, MISSING)}
-        took_effect = entry.effect and entry.outcome in ("ok", "dropped", "unknown")
+        took_effect = (entry.effect or entry.approved) and entry.outcome in ("ok", "dropped", "unknown")
         row = {name: getattr(entry, name) for name in ("id", "step", "state", "pending")}
         row |= {"thread": thread, "run": run, "succeeded": _fingerprint(entry) if took_effect else None}
         return self._put_entry, row | {"data": self.codec.dumps(given, entry.tool)}
@@ -179,8 +195,8 @@ class Runs:
         found = []
         for row in connection.execute(query).all():
             status = status_of(row) if row.run else None
-            reason = self.codec.loads(row.data).get("reason") if status in ("waiting", "stopped", "failed") else None
             pending = pending_among(entries.get(row.thread, ()), row.thread, live=status == "running")
+            reason = reason_for(status, self.codec.loads(row.data) if status in ("stopped", "failed") else {}, pending)
             updated_at = datetime.fromtimestamp(row.updated_at, UTC)
             found.append(ThreadInfo(row.thread, status, row.owner, updated_at, reason, tuple(pending)))
         return found
@@ -206,6 +222,14 @@ def is_live(row: Row[Any]) -> bool:
 
 def status_of(row: Row[Any]) -> Status:
     return "crashed" if row.status == "running" and not is_live(row) else row.status  # type: ignore[no-any-return]
+
+
+def reason_for(status: Status | None, detail: dict[str, Any], pending: list[Pending]) -> str | None:
+    """What a run waits for is not stored, since a late result changes it."""
+    if status == "waiting":
+        items = ", ".join(f"{item.kind} of {item.tool}" for item in pending[:10])
+        return items or "a late result has come; resume() goes on"
+    return "the process that ran it is gone" if status == "crashed" else detail.get("reason")
 
 
 def pending_among(entries: Iterable[Entry], thread: str, *, live: bool) -> list[Pending]:

@@ -3,7 +3,6 @@
 import random
 import re
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
@@ -14,32 +13,35 @@ LONGEST_WAIT = 120
 
 # HTTP clients, drivers and SDKs share no base class for these, but they name them alike.
 _LOST = re.compile(
-    r"Time(d)?Out|DeadlineExceeded|Connection(Error|Reset|Closed|Lost|Abort)|Disconnect|BrokenPipe|ReadError|WriteError"
-    r"|ProtocolError|Incomplete(Read|Stream)|ChunkedEncoding|ClientPayloadError|NetworkError|SSLEOF",
-    re.IGNORECASE,
+    r"Timed?[Oo]ut|DeadlineExceeded|Connection(Reset|Closed|Lost|Abort)|Disconnect|BrokenPipe|ReadError|WriteError"
+    r"|ProtocolError|Incomplete(Read|Stream)|ChunkedEncoding|ClientPayloadError|SSLEOF"
 )
-_NEVER_SENT = re.compile(r"ConnectionRefused|ConnectError|NewConnectionError|gaierror")
+_NEVER_SENT = re.compile(r"ConnectionRefused|ConnectError|NewConnectionError|NameResolution|gaierror")
+_EITHER = re.compile(r"ConnectionError|NetworkError")
+_DRIVER = re.compile(r"OperationalError")
+_DRIVER_LOST = re.compile(r"closed the connection|terminating connection|connection is lost|Lost connection")
+_GATEWAY_LOST = (502, 504)
 
 
 def outcome_is_lost(error: BaseException) -> bool:
-    """Whether this is a timeout or a dropped connection, so that the other side may have acted."""
-    if isinstance(error, BaseExceptionGroup):
-        return any(map(outcome_is_lost, error.exceptions))
-    if isinstance(error, Died | TimeoutError) or getattr(error, "connection_invalidated", False):
-        return True
-    return _involves(error, _LOST) and not _involves(error, _NEVER_SENT)
+    """Whether this is a timeout or a dropped connection, so that the other side may have acted.
+
+    A tool may have made several tries, so a refused connection clears only the errors that wrap it.
+    """
+    return any(map(_is_lost, _causes(error)))
 
 
 def is_passing(error: BaseException) -> bool:
     """Whether trying again may help."""
     if (status := status_code(error)) is not None:
         return (status in (408, 409, 429) or status >= 500) and getattr(error, "code", None) != "insufficient_quota"
-    return bool(getattr(error, "is_retryable", False)) or _involves(error, _NEVER_SENT) or outcome_is_lost(error)
+    return bool(getattr(error, "is_retryable", False)) or _never_sent(error) or outcome_is_lost(error)
 
 
 def status_code(error: BaseException) -> int | None:
-    status = getattr(error, "status_code", None) or getattr(getattr(error, "response", None), "status_code", None)
-    return status if isinstance(status, int) and status >= 400 else None
+    holders = error, getattr(error, "response", None)
+    found = (getattr(holder, name, None) for holder in holders for name in ("status_code", "status"))
+    return next((status for status in found if isinstance(status, int) and status >= 400), None)
 
 
 def retry_after(error: BaseException) -> float | None:
@@ -59,13 +61,31 @@ def backoff(attempt: int) -> float:
     return float(min(FIRST_WAIT * 2.0**attempt, 30) * random.uniform(0.5, 1))
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    for _ in range(10):
-        if error is None:
-            return
-        yield error
-        error = error.__cause__ or error.__context__
+def _is_lost(error: BaseException) -> bool:
+    if _named(error, _NEVER_SENT):
+        return False
+    return bool(
+        isinstance(error, Died)
+        or _named(error, _LOST)
+        or (_named(error, _EITHER) and not _never_sent(error))
+        or status_code(error) in _GATEWAY_LOST
+        or getattr(error, "connection_invalidated", False)
+        or (_named(error, _DRIVER) and _DRIVER_LOST.search(str(error)))
+    )
 
 
-def _involves(error: BaseException, names: re.Pattern[str]) -> bool:
-    return any(names.search(cls.__name__) for cause in _causes(error) for cls in type(cause).__mro__)
+def _never_sent(error: BaseException) -> bool:
+    return any(_named(cause, _NEVER_SENT) for cause in _causes(error))
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    """The error, and all that it wraps, groups or was raised while handling."""
+    found = [error]
+    for one in found:
+        inner = one.__cause__, one.__context__, *(one.exceptions if isinstance(one, BaseExceptionGroup) else ())
+        found += [cause for cause in inner if cause is not None and all(cause is not seen for seen in found)]
+    return found
+
+
+def _named(error: BaseException, names: re.Pattern[str]) -> bool:
+    return any(names.search(cls.__name__) for cls in type(error).__mro__)

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextvars import copy_context
 from threading import Thread
@@ -31,14 +31,14 @@ class Invocation:
 
     async def result(self) -> Any:
         if self._is_async:
-            return await self._call()
+            return await _apart(self._call)
         self.in_thread.set_running_or_notify_cancel()
         # A thread of its own, and a daemon: a hung tool must block neither other tools nor the program's exit.
         Thread(target=copy_context().run, args=(self._work,), name="teamgraph-tool", daemon=True).start()
         value, error = await asyncio.wrap_future(self.in_thread)
         if error:
             raise error
-        return await value if inspect.isawaitable(value) else value
+        return await _apart(lambda: value) if inspect.isawaitable(value) else value
 
     def _work(self) -> None:
         outcome: Outcome
@@ -49,6 +49,18 @@ class Invocation:
         except BaseException as error:
             outcome = None, Died(repr(error))
         self.in_thread.set_result(outcome)
+
+
+async def _apart(work: Callable[[], Awaitable[Any]]) -> Any:
+    """In a task of its own, so that what it cancels, as a `TaskGroup` does, is not mistaken for a stopped run."""
+
+    async def contained() -> Any:
+        try:
+            return await work()
+        except SystemExit as error:  # it would end the event loop, and every run on it
+            raise Died(repr(error)) from error
+
+    return await asyncio.create_task(contained())
 
 
 def context_parameter(function: Callable[..., Any]) -> str | None:

@@ -5,9 +5,9 @@ from typing import Any, TypedDict
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.types import RESUME
 from langgraph.errors import GraphInterrupt
 from langgraph.graph import START, StateGraph
-from langgraph.types import Command, interrupt
 
 
 class _Nothing(TypedDict, total=False):
@@ -31,24 +31,21 @@ class _AsIs:
 async def with_answers(work: Callable[[], Awaitable[Any]], answers: tuple[Any, ...]) -> Any:
     """Run `work` so that its first calls of `interrupt()` return the answers, in order.
 
-    A throwaway graph is paused and resumed once for each answer. Only its last pass runs the work.
+    It runs as the one node of a throwaway graph, whose checkpoint is given the answers beforehand.
     """
     if not answers:
         return await work()
-    given, results = 0, []
+    results = []
 
     async def node(state: _Nothing) -> None:
-        if given < len(answers):
-            for _ in range(given + 1):
-                interrupt(None)
         results.append(await work())
 
-    graph = StateGraph(_Nothing).add_node(node).add_edge(START, "node").compile(InMemorySaver(serde=_AsIs()))
+    saver = InMemorySaver(serde=_AsIs())
+    graph = StateGraph(_Nothing).add_node(node).add_edge(START, "node").compile(saver, interrupt_before=["node"])
     config: RunnableConfig = {"configurable": {"thread_id": "answers"}}
-    paused = await graph.ainvoke({}, config, version="v2")
-    for answer in answers:
-        given += 1
-        paused = await graph.ainvoke(Command(resume={paused.interrupts[0].id: answer}), config, version="v2")
-    if paused.interrupts:
-        raise GraphInterrupt(paused.interrupts)
+    await graph.ainvoke({}, config)
+    ready = await graph.aget_state(config)
+    saver.put_writes(ready.config, [(RESUME, list(answers))], ready.tasks[0].id)
+    if interrupts := (await graph.ainvoke(None, config, version="v2")).interrupts:
+        raise GraphInterrupt(interrupts)
     return results[0]

@@ -39,8 +39,6 @@ class ToolRun:
     async def advance(self, entry: Entry) -> None:
         """Take the call as far as it can go: to its end, or to a question for a person."""
         run = self.scope.run
-        if entry.state == "started":  # by a process that died
-            self._save(replace(entry, state="waiting"))
         if entry.state != "open":
             return
         run.pause_if_stopped()
@@ -70,7 +68,7 @@ class ToolRun:
             return self._save(
                 entry.done("rejected", "It was rejected earlier in this run, so do not propose it again.")
             )
-        outcomes = {same.outcome for same in earlier + twins if same.effect}
+        outcomes = {same.outcome for same in earlier + twins if same.effect or same.approved}
         if outcomes & {"ok", "dropped"}:
             note += "The same call already succeeded on this thread."
         elif "unknown" in outcomes:
@@ -105,18 +103,18 @@ class ToolRun:
             self.tool.timeout or self.limits.tool_seconds,
         )
         invocation: Invocation | None = None
-        value, error = None, None
+        value = None
+        error: Exception | None = None
         try:
             async with asyncio.timeout(seconds) as timeout:
                 invocation = self.tool.invocation(entry.id, entry.args, context)
                 value = await with_answers(invocation.result, entry.answers)
-        except asyncio.CancelledError as cancelled:
-            if (task := asyncio.current_task()) and task.cancelling():
-                self._give_up(entry, invocation, context, "The run was stopped while this call was under way.")
-                raise
-            error = Died(repr(cancelled))  # the tool's own doing
-        except Exception as raised:
-            error = TimeoutError(f"no result within {seconds:g} seconds") if timeout.expired() else raised
+        except (Exception, asyncio.CancelledError) as raised:
+            if (task := asyncio.current_task()) and task.cancelling():  # whatever the tool turned that into
+                self._give_up(entry, invocation, context, "It was stopped while it was under way.")
+                raise asyncio.CancelledError from raised
+            error = raised if isinstance(raised, Exception) else Died(repr(raised))
+            error = TimeoutError(f"no result within {seconds:g} seconds") if timeout.expired() else error
             if timeout.expired() and not self.tool.idempotent:
                 self._give_up(entry, invocation, context, f"It gave {error}, and may still be running.")
                 return None, error

@@ -1,21 +1,27 @@
 """Crash a team at each of its commits in turn, and check that it always resumes to the same result."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import count
+from math import inf
 from pathlib import Path
+from random import Random
 from tempfile import TemporaryDirectory
+from threading import Lock
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import Connection, event
+from sqlalchemy import Connection
 
 from teamgraph.checkpoints import SQLCheckpointer
+from teamgraph.checkpoints.database import Transaction
+from teamgraph.checkpoints.runs import RunRecord
 from teamgraph.inputs import Input
 from teamgraph.run import Run
 from teamgraph.state.answers import Answer, Pending, approve, retry
-from teamgraph.state.errors import StorageError, TeamError
+from teamgraph.state.errors import InvalidInput, StorageError, TeamError
 from teamgraph.state.events import ToolStarted
 from teamgraph.team import Team
 
@@ -39,11 +45,14 @@ def crash_everywhere(
     before: Callable[[], object] | None = None,
     after: Callable[[Run[Any, Any]], object] | None = None,
     db: str | None = None,
+    sample: int | None = None,
+    seed: int = 0,
 ) -> CrashReport:
     """Hold a conversation once for each commit that it makes, losing that commit and all that follow.
 
     A new team then takes over. Raises `AssertionError` if the output, the state, the log or the workers' results
-    differ from a run without a crash, or if a call with side effects starts twice without a `retry()`.
+    differ from a run without a crash, if a stored reply is asked for again, or if a call with side effects starts
+    twice without a `retry()`.
 
     Args:
         make_team: Builds the team on the given `db`. Its model must answer by the request, as a function or a
@@ -53,101 +62,123 @@ def crash_everywhere(
         before: Resets your own world before each conversation.
         after: Checks it after each.
         db: A database URL. By default a temporary SQLite file.
+        sample: For a long conversation: crash at only so many commits, drawn at random from `seed`.
     """
+    if not inputs:
+        raise InvalidInput("Give crash_everywhere at least one message to send.")
     with TemporaryDirectory() as folder:
         url = db or f"sqlite:///{Path(folder, 'crashes.db')}"
+        # Each conversation has a thread of its own, so two savers do for all. New ones would compile their SQL anew.
+        with SQLCheckpointer(url) as doomed, SQLCheckpointer(url) as survivor:
+            fuse = _Fuse(doomed)
 
-        def trial(commit: int | None) -> _Trial:
-            if before:
-                before()
-            attempt = _Trial(make_team, url, inputs, answer or _default_answer, deps, commit)
-            attempt.hold()
-            if after:
-                after(attempt.run)
-            return attempt
+            def hold(fatal_commit: int | None) -> tuple[_Conversation, dict[str, Any]]:
+                if before:
+                    before()
+                conversation = _Conversation(inputs, answer or _default_answer, deps)
+                with fuse.blowing_at(conversation.thread, fatal_commit):
+                    conversation.hold(make_team(doomed))
+                if fuse.blown:
+                    conversation.hold(make_team(survivor))
+                result = conversation.audit(survivor)
+                if after:
+                    after(conversation.run)
+                return conversation, result
 
-        report = CrashReport(trial(None).run)
-        for commit in count(1):
-            if not (attempt := trial(commit)).crashed:
-                break
-            report.crashes += 1
-            report.unknown_outcomes += attempt.unknown
-            for name, expected in _result(report.run).items():
-                if (found := _result(attempt.run)[name]) != expected:
-                    raise AssertionError(
-                        f"After a crash at commit {commit}, {name} is\n{found!r}\nand not\n{expected!r}"
-                    )
-        return report
+            whole, expected = hold(None)
+            report = CrashReport(whole.run)
+            commits = range(1, fuse.writes[whole.thread] + 1)
+            for commit in commits if sample is None else Random(seed).sample(commits, min(sample, len(commits))):
+                try:
+                    conversation, found = hold(commit)
+                    for name in expected:
+                        if found[name] != expected[name]:
+                            raise AssertionError(f"{name} is\n{found[name]!r}\nand not\n{expected[name]!r}")
+                except AssertionError as error:
+                    when = f"After a crash at commit {commit}" if fuse.blown else "In a second run without a crash"
+                    raise AssertionError(f"{when}: {error}") from error
+                report.crashes += fuse.blown
+                report.unknown_outcomes += conversation.unknown
+            return report
+
+
+class _Fuse:
+    """Loses one of a thread's writes and all that follow, as the death of its process would.
+
+    Writes commit in the order they were queued, so this covers every way in which they can share commits.
+    """
+
+    def __init__(self, saver: SQLCheckpointer) -> None:
+        self._write, self._lock = saver.database.write, Lock()
+        self._fatal: dict[str, float] = {}
+        self.writes: Counter[str] = Counter()
+        self.blown = False
+        saver.database.write = self._guarded  # type: ignore[method-assign]
+
+    @contextmanager
+    def blowing_at(self, thread: str, commit: int | None) -> Iterator[None]:
+        self._fatal[thread] = commit or inf
+        try:
+            yield
+        except TeamError:
+            if not self._is_dead(thread):
+                raise
+        finally:
+            self.blown = self._is_dead(thread)
+
+    def _is_dead(self, thread: str) -> bool:
+        return self.writes[thread] >= self._fatal.get(thread, inf)
+
+    def _guarded(self, thread: str, work: Callable[[Transaction], Any], **options: Any) -> Future[Any]:
+        def lost(transaction: Transaction) -> None:
+            raise StorageError("The process has crashed.")
+
+        with self._lock:
+            self.writes[thread] += options.get("touch", True)  # heartbeats come by the clock, so they are not counted
+            return self._write(thread, lost if self._is_dead(thread) else work, **options)
 
 
 @dataclass
-class _Trial:
-    make_team: Callable[[SQLCheckpointer], Team[Any, Any, Any]]
-    url: str
+class _Conversation:
     inputs: Sequence[Input]
     answer: Callable[[Pending], Answer]
     deps: Any
-    fatal_commit: int | None
+    thread: str = field(default_factory=lambda: f"crash-{uuid4()}")
+    starts: Counter[str] = field(default_factory=Counter)
+    unknown: list[Pending] = field(default_factory=list)
 
-    def __post_init__(self) -> None:
-        self.thread, self.commits, self.crashed = f"crash-{uuid4()}", 0, False
-        self.starts: Counter[str] = Counter()
-        self.unknown: list[Pending] = []
-
-    def hold(self) -> None:
-        with SQLCheckpointer(self.url) as doomed:
-            doomed.database.connect()
-            doomed.database.batch_size = 1  # so that every write is a boundary
-            event.listen(doomed.database.engine, "after_cursor_execute", self._notice_write)
-            event.listen(doomed.database.engine, "commit", self._commit)
-            try:
-                self._converse(self.make_team(doomed))
-            except TeamError:
-                if not self.crashed:
-                    raise
-        with SQLCheckpointer(self.url) as saver:
-            team = self.make_team(saver)
-            if self.crashed:
-                self._converse(team)
-            self._check_repeats(saver)
-            team.delete(self.thread)
-
-    def _converse(self, team: Team[Any, Any, Any]) -> None:
+    def hold(self, team: Team[Any, Any, Any]) -> None:
         """As a client would after a crash: send the same messages again, with the same keys."""
         for number, message in enumerate(self.inputs):
             self._follow(team, input=message, key=str(number))
             for _ in range(MOST_ROUNDS):
-                if not self.run.pending:
+                if self.run.status != "waiting":
                     break
                 self.unknown += [item for item in self.run.pending if item.kind == "unknown_outcome"]
                 self._follow(team, answers={item.id: self.answer(item) for item in self.run.pending})
+            else:
+                raise AssertionError(f"The run still waits after {MOST_ROUNDS} rounds of answers: {self.run.reason}")
+
+    def audit(self, saver: SQLCheckpointer) -> dict[str, Any]:
+        """Check that no effect was repeated unasked, delete the thread, and return all that must match."""
+
+        def read(connection: Connection) -> list[RunRecord]:
+            row = saver.runs.known_row(connection, self.thread)
+            return [run for key in range(len(self.inputs)) if (run := saver.runs.by_key(connection, row, str(key)))]
+
+        runs = saver.database.read(read)
+        saver.delete_thread(self.thread)
+        lines = [line for run in runs for line in run.ledger.values()]
+        asked = Counter(line.detail["call"] for line in lines if line.detail.get("action") in ("retry", "respond"))
+        for entry in (entry for run in runs for entry in run.journal.values()):
+            if entry.effect and self.starts[entry.id] > 1 + asked[entry.id]:
+                raise AssertionError(f"{entry.tool} ran again unasked.")
+        return _result(self.run) | {"the number of stored replies": sum("reply" in line.detail for line in lines)}
 
     def _follow(self, team: Team[Any, Any, Any], **options: Any) -> None:
         with team.stream(thread=self.thread, deps=self.deps, **options) as events:
-            for happened in events:
-                if isinstance(happened, ToolStarted):
-                    self.starts[happened.call] += 1
+            self.starts.update(happened.call for happened in events if isinstance(happened, ToolStarted))
             self.run = events.run
-
-    def _check_repeats(self, saver: SQLCheckpointer) -> None:
-        runs, calls = saver.runs, [call for call, starts in self.starts.items() if starts > 1]
-        for call in calls:
-            entry = runs.database.read(lambda connection: runs.journal_around(connection, self.thread, [call]))[call]  # noqa: B023
-            retried = sum((item.tool, item.args) == (entry.tool, entry.args) for item in self.unknown)
-            if entry.effect and self.starts[call] > 1 + retried + len(entry.answers):
-                raise AssertionError(f"After a crash at commit {self.fatal_commit}, {entry.tool} ran again unasked.")
-
-    def _notice_write(self, connection: Connection, cursor: Any, statement: str, *_: Any) -> None:
-        if statement.startswith("INSERT"):
-            connection.info["wrote"] = True
-
-    def _commit(self, connection: Connection) -> None:
-        if connection.info.pop("wrote", False):
-            self.commits += 1
-            if self.fatal_commit and self.commits >= self.fatal_commit:
-                self.crashed = True
-                connection.connection.rollback()
-                raise StorageError("The process has crashed.")
 
 
 def _default_answer(item: Pending) -> Answer:
