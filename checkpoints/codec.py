@@ -46,8 +46,14 @@ class Codec:
         return data
 
     def loads(self, data: bytes) -> Any:
+        return self.loads_all(data)[0]
+
+    def loads_all(self, data: bytes) -> list[Any]:
+        """Values that follow one another. An array around them would make the deepest storable one unreadable."""
         try:
-            return self._unpack(data)
+            unpacker = msgpack.Unpacker(max_buffer_size=len(data), **self._unpacking(0))
+            unpacker.feed(data)
+            return list(unpacker)
         except StorageError:
             raise
         except Exception as error:
@@ -65,7 +71,7 @@ class Codec:
         return shape, items
 
     def join(self, shape: Shape, items: list[bytes]) -> Any:
-        flat = iter(self.loads(b"".join([b"\xdd", (2 * len(items)).to_bytes(4), *items])))  # an array of the halves
+        flat = iter(self.loads_all(b"".join(items)) if items else ())
         if shape == "dict":
             return dict(zip(flat, flat, strict=True))
         values = [item if tag is None else _message(tag, item) for tag, item in zip(flat, flat, strict=True)]
@@ -75,9 +81,9 @@ class Codec:
         extend = partial(self._extend, _deeper(depth))
         return msgpack.Packer(default=extend, strict_types=True, unicode_errors=unicode_errors, buf_size=4096)
 
-    def _unpack(self, data: bytes, depth: int = 0) -> Any:
+    def _unpacking(self, depth: int) -> dict[str, Any]:
         restore = partial(self._restore, _deeper(depth))
-        return msgpack.unpackb(data, ext_hook=restore, strict_map_key=False, unicode_errors="surrogatepass")
+        return {"ext_hook": restore, "strict_map_key": False, "unicode_errors": "surrogatepass"}
 
     def _extend(self, depth: int, value: Any) -> Any:
         cls, numpy = type(value), sys.modules.get("numpy")
@@ -101,7 +107,7 @@ class Codec:
         return msgpack.ExtType(code, self._packer(depth).pack(stored))
 
     def _restore(self, depth: int, code: int, data: bytes) -> Any:
-        stored = self._unpack(data, depth)
+        stored = msgpack.unpackb(data, **self._unpacking(depth))
         if code == MESSAGE:
             return _message(*stored)
         if code == STANDARD:

@@ -47,12 +47,13 @@ class Copying:
             if (start := self.steps.find(connection, source, "", at)) is None:
                 raise InvalidInput(f"Thread {source!r} has no top-level step {at!r}. history() lists its steps.")
             path = [*reversed(list(ancestors(self.steps, connection, start))), start]
-            steps, hidden = self.housekeeping.all_steps(connection, source)
+            steps, hidden = self.housekeeping.all_steps(connection, source, until=start.id)
             # A subgraph with `checkpointer=True` remembers between calls, in a namespace that names no task.
-            memories = [saved for saved in steps if saved.ns and ":" not in saved.ns and saved.id < start.id]
+            memories = [saved for saved in steps if saved.ns and ":" not in saved.ns]
             self.housekeeping.rewrite(transaction, memories + path, hidden, target)
             earlier, writes = {(saved.ns, saved.id) for saved in memories + path[:-1]}, self.tables.writes
-            done = (row for row in _rows(connection, writes, source) if (row["ns"], row["checkpoint"]) in earlier)
+            before = _rows(connection, writes, source, writes.c.checkpoint < start.id)
+            done = (row for row in before if (row["ns"], row["checkpoint"]) in earlier)
             self._insert(connection, writes, done, target)
             run = self._fork_run(transaction, start, target) if row.run else None
             self._label(connection, target, owner=row.owner, run=run)
@@ -146,5 +147,6 @@ class Copying:
             raise InvalidInput(f"Thread {thread!r} exists already. Choose another name, or delete it first.")
 
 
-def _rows(connection: Connection, table: Table, thread: str) -> list[dict[str, Any]]:
-    return [dict(row) for row in connection.execute(select(table).where(table.c.thread == thread)).mappings()]
+def _rows(connection: Connection, table: Table, thread: str, *conditions: Any) -> list[dict[str, Any]]:
+    query = select(table).where(table.c.thread == thread, *conditions)
+    return [dict(row) for row in connection.execute(query).mappings()]

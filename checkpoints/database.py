@@ -138,17 +138,24 @@ class Database:
     def close(self) -> None:
         """Finish the queued writes and, unless the engine is the caller's, close its connections."""
         dispose = self.engine.dispose if self._ours else lambda: None
+        with self._queued:
+            writer, self._writer = self._writer, self._new_writer()
         try:
-            self._writer.submit(dispose).result()
+            writer.submit(dispose).result()
         except RuntimeError:  # the interpreter is exiting, and has waited for the writer already
             dispose()
+        writer.shutdown()
         self._ready = False
 
     def _start(self) -> None:
         self._queue: deque[_Write] = deque()
         self._queued, self._setup_lock, self._here = Condition(), Lock(), local()
         self._draining = self._hurried = False
-        self._writer = ThreadPoolExecutor(1, "teamgraph-writer", setattr, (self._here, "is_writer", True))
+        self._writer = self._new_writer()
+
+    def _new_writer(self) -> ThreadPoolExecutor:
+        """Its thread starts with the first write."""
+        return ThreadPoolExecutor(1, "teamgraph-writer", setattr, (self._here, "is_writer", True))
 
     def _drain(self) -> None:
         while True:

@@ -85,12 +85,12 @@ def transaction(engine: Engine, mode: Mode) -> Iterator[Connection]:
             yield connection
 
 
-def upsert(engine: Engine, table: Table, *, replace: bool = False) -> sqlite.Insert | postgresql.Insert:
-    """An insert that is safe to repeat: a row that is there already stays, or is replaced."""
+def upsert(engine: Engine, table: Table, *, replace: bool = False, keep: str = "") -> sqlite.Insert | postgresql.Insert:
+    """An insert that is safe to repeat: a row that is there already stays, or is replaced but for `keep`."""
     statement = insert(engine, table)
     if not replace:
         return statement.on_conflict_do_nothing()
-    others = {column.name: statement.excluded[column.name] for column in table.c if not column.primary_key}
+    others = {c.name: statement.excluded[c.name] for c in table.c if not c.primary_key and c.name != keep}
     return statement.on_conflict_do_update(index_elements=table.primary_key, set_=others)
 
 

@@ -54,11 +54,13 @@ class Housekeeping:
         for thread in self.database.read(lambda connection: connection.scalars(query).all()):
             self._keep(thread, lambda visible: [s for s in visible if str(s.metadata.get("run_id")) not in doomed])
 
-    def all_steps(self, connection: Connection, thread: str) -> tuple[list[Saved], set[tuple[str, str]]]:
+    def all_steps(
+        self, connection: Connection, thread: str, until: str = ""
+    ) -> tuple[list[Saved], set[tuple[str, str]]]:
         """A thread's checkpoints, oldest first, and the keys of the hidden ones."""
         table = self.tables.checkpoints
         query = self.steps.rows.add_columns(table.c.hidden).where(table.c.thread == thread).order_by(table.c.id)
-        rows = connection.execute(query).all()
+        rows = connection.execute(query.where(table.c.id <= until) if until else query).all()
         return [self.steps.parse(row) for row in rows], {(row.ns, row.id) for row in rows if row.hidden}
 
     def rewrite(self, transaction: Transaction, kept: list[Saved], hidden: set[tuple[str, str]], target: str) -> None:

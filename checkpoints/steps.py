@@ -17,7 +17,7 @@ from langgraph.checkpoint.base import (
     CheckpointTuple,
 )
 from langgraph.checkpoint.serde.types import ERROR, TASKS
-from sqlalchemy import Connection, Row, bindparam, select
+from sqlalchemy import Connection, Row, bindparam, func, select
 
 from teamgraph.checkpoints import engines
 from teamgraph.checkpoints.codec import Codec
@@ -78,7 +78,7 @@ class Steps:
         steps, writes, threads = database.tables.checkpoints, database.tables.writes, database.tables.threads
         self.insert = engines.upsert(database.engine, steps, replace=True)
         self._add_write = engines.upsert(database.engine, writes)
-        self._replace_write = engines.upsert(database.engine, writes, replace=True)
+        self._replace_write = engines.upsert(database.engine, writes, replace=True, keep="path")
         self.rows = select(
             steps.c.thread, steps.c.ns, steps.c.id, steps.c.parent, threads.c.generation, steps.c.data
         ).join(threads, threads.c.thread == steps.c.thread)
@@ -88,11 +88,13 @@ class Steps:
         self._latest = one.order_by(steps.c.id.desc()).limit(1)
         self._by_id = one.where(steps.c.id == bindparam("id"))
         self._by_ids = visible.where(steps.c.id.in_(bindparam("ids", expanding=True))).order_by(steps.c.id)
+        # An imported task has a made-up path that keeps its place, and gets its real one as well when it resumes.
+        first_path = func.min(writes.c.path).over(partition_by=[writes.c.checkpoint, writes.c.task])
         self.writes = (
             select(writes.c.checkpoint, writes.c.task, writes.c.channel, writes.c.data)
             .where(writes.c.thread == bindparam("thread"), writes.c.ns == bindparam("ns"))
             .where(writes.c.checkpoint.in_(bindparam("ids", expanding=True)))
-            .order_by(writes.c.path, writes.c.task, writes.c.idx)
+            .order_by(first_path, writes.c.task, writes.c.idx)
         )
 
     def put(
@@ -127,8 +129,8 @@ class Steps:
         return store
 
     def row_data(self, front: bytes, values: dict[str, Value]) -> bytes:
-        """A MessagePack array of three: the body and the metadata, which are `front`, and the refs."""
-        return b"\x93" + front + self.codec.dumps({name: value.ref for name, value in values.items()}, "checkpoint")
+        """Three MessagePack values: the body and the metadata, which are `front`, and the refs."""
+        return front + self.codec.dumps({name: value.ref for name, value in values.items()}, "checkpoint")
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task: str, path: str
@@ -167,7 +169,7 @@ class Steps:
         ]
 
     def parse(self, row: Row[Any]) -> Saved:
-        return Saved(*row[:5], *self.codec.loads(row[5]))  # type: ignore[call-arg]
+        return Saved(*row[:5], *self.codec.loads_all(row[5]))  # type: ignore[call-arg]
 
     def get(self, connection: Connection, config: RunnableConfig) -> CheckpointTuple | None:
         if (row := self._row(connection, *locate(config))) is None:
