@@ -1,0 +1,109 @@
+"""Shows a run: its events as they come, what it waits for, and what it used."""
+
+from typing import TYPE_CHECKING, Any
+
+from teamgraph.cli.terminal import as_json, one_line, say, table
+from teamgraph.state import events
+from teamgraph.state.answers import Pending
+from teamgraph.state.records import Usage
+
+if TYPE_CHECKING:
+    from teamgraph.run import Run
+    from teamgraph.stream import Stream
+
+BRIEF = 200
+
+
+def follow(stream: "Stream[Run[Any, Any]]") -> "Run[Any, Any]":
+    """Show the events of a run until it ends."""
+    printer = _Printer()
+    try:
+        with stream:
+            for event in stream:
+                printer.show(event)
+    finally:
+        printer.end_line()
+    return stream.run
+
+
+def show_pending(item: Pending) -> None:
+    """In full, since a person decides on what is shown here."""
+    if item.kind == "question":
+        say(f"{item.agent} asks ({item.id}):", "bold yellow")
+        text = item.question if isinstance(item.question, str) else as_json(item.question)
+        say("\n".join(f"  {one_line(line)}" for line in text.splitlines()))
+    else:
+        heading = "Approval needed" if item.kind == "approval" else "Outcome unknown"
+        say(f"{heading} ({item.id}): {item.agent} calls {item.tool}", "bold yellow")
+        for name, value in item.args.items():
+            say(f"  {one_line(name)} = {one_line(as_json(value))}")
+    if item.note:
+        say(f"  {one_line(item.note)}", "yellow")
+
+
+def show_ending(run: "Run[Any, Any]") -> None:
+    if run.summary:
+        say(f"{run.agent}> {run.summary}")
+    if run.status not in ("done", "waiting"):
+        say(f"The run is {run.status}" + (f": {one_line(run.reason)}." if run.reason else "."), "yellow")
+
+
+def show_usage(usage: Usage) -> None:
+    def row(name: str, used: Usage) -> list[Any]:
+        about, cost = "~" * used.estimated, "unknown" if used.cost is None else f"${used.cost:.4f}"
+        return [name, used.calls, f"{about}{used.input_tokens}", f"{about}{used.output_tokens}", cost]
+
+    rows = [*(row(agent, used) for agent, used in usage.by_agent.items()), row("total", usage)]
+    table(["agent", "calls", "tokens in", "tokens out", "cost"], rows)
+
+
+def call_text(tool: str, args: dict[str, Any]) -> str:
+    return f"{tool}({', '.join(f'{name}={as_json(value)}' for name, value in args.items())})"
+
+
+class _Printer:
+    """Only the conversation's own text is streamed: that of parallel workers would be interleaved."""
+
+    def __init__(self) -> None:
+        self._said: list[str] = []
+
+    def show(self, event: events.Event) -> None:
+        match event:
+            case events.Token(task=None):
+                self._write(event.agent, event.text)
+            case events.Answered(task=None):
+                if "".join(self._said).strip() != event.text.strip():
+                    self.end_line()
+                    self._write(event.agent, event.text)
+                self.end_line()
+            case events.HandedOff():
+                self._note(event, f"hands off to {event.to}")
+            case events.ToolStarted():
+                self._note(event, f"calls {call_text(event.tool, event.args)}")
+            case events.ToolFinished():
+                result = "" if event.result in (None, "") else f": {one_line(event.result)}"
+                self._note(event, f"{'got from' if event.ok else 'did not complete'} {event.tool}{result}")
+            case events.TaskStarted():
+                self._note(event, f"starts a task: {event.input}")
+            case events.TaskFinished(result=task):
+                self._note(event, f"ends its task, {task.status}: {one_line(task.error or task.output or '')}")
+            case events.Retrying():
+                self._note(event, f"tries again: {event.reason}")
+
+    def end_line(self) -> None:
+        if self._said:
+            say()
+        self._said.clear()
+
+    def _write(self, agent: str, text: str) -> None:
+        if not self._said:
+            if not (text := text.lstrip()):
+                return
+            say(f"{agent}>", "bold cyan", end=" ")
+        self._said.append(text)
+        say(text, end="")
+
+    def _note(self, event: events.Event, text: str) -> None:
+        self.end_line()
+        text = text if len(text) <= BRIEF else f"{text[:BRIEF]}..."
+        say(f"{'    ' if event.task else '  '}{event.agent} {one_line(text)}", "dim")
