@@ -61,7 +61,7 @@ def describe(
     return Run(
         thread=record.thread,
         status=record.status,
-        reason="the process that ran it is gone" if record.status == "crashed" else record.detail.get("reason"),
+        reason=record.reason,
         output=output,
         agent=agent,
         pending=record.pending,
