@@ -15,6 +15,8 @@ from teamgraph.state.errors import UnknownClass
 
 # Messages, documents and LangGraph's control values appear in any graph's checkpoints.
 ALWAYS_ALLOWED = ("langchain_core.messages.", "langchain_core.documents.", "langgraph.", "teamgraph.state.")
+TRANSCRIPT = "langgraph.checkpoint.serde.types:_Transcript"
+"""Begins the classes that stand in for a TranscriptChannel's messages, which they do not hold."""
 
 
 def is_data_class(cls: Any) -> bool:
@@ -50,6 +52,8 @@ class Classes:
         name = _name(cls)
         if not is_data_class(cls):
             raise TypeError(f"{name} is not a built-in value, pydantic model, dataclass, named tuple or enum")
+        if name.startswith(TRANSCRIPT):
+            raise TypeError("TranscriptChannel is not supported; `add_messages` takes as little room here")
         if not self._allows(name):
             raise TypeError(f"{name} is not among the saver's `types`")
         self._written[name] = cls
@@ -98,7 +102,8 @@ def _in_module(module: str, qualname: str) -> Any:
 
 
 def _loaded(base: type, seen: set[int]) -> Iterator[type]:
-    for cls in reversed(type.__subclasses__(base)):
+    subclasses: list[type] = type.__subclasses__(base)
+    for cls in reversed(subclasses):
         if id(cls) not in seen:
             seen.add(id(cls))
             yield cls

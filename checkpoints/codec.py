@@ -79,7 +79,8 @@ class Codec:
 
     def _packer(self, depth: int = 0, unicode_errors: str | None = "surrogatepass") -> msgpack.Packer:
         extend = partial(self._extend, _deeper(depth))
-        return msgpack.Packer(default=extend, strict_types=True, unicode_errors=unicode_errors, buf_size=4096)
+        small: dict[str, Any] = {"buf_size": 4096}  # the default, 256 KB, is slow to allocate
+        return msgpack.Packer(default=extend, strict_types=True, unicode_errors=unicode_errors, **small)
 
     def _unpacking(self, depth: int) -> dict[str, Any]:
         restore = partial(self._restore, _deeper(depth))
@@ -181,8 +182,7 @@ def _contents(value: Any) -> Any:
         return [fields, sorted(value.model_fields_set), value.__pydantic_extra__, value.__pydantic_private__]
     if isinstance(value, tuple):
         return [dict(zip(value._fields, value, strict=True))]  # type: ignore[attr-defined]
-    if type(value).__new__ is not object.__new__:
-        raise TypeError(f"the dataclass {type(value).__qualname__} extends a built-in type or defines __new__")
+    object.__new__(type(value))  # raises now, and not on loading, if the dataclass extends a built-in type
     fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return [fields, {name: item for name, item in getattr(value, "__dict__", {}).items() if name not in fields}]
 

@@ -17,7 +17,7 @@ from teamgraph.checkpoints.history import ancestors
 from teamgraph.checkpoints.housekeeping import Housekeeping
 from teamgraph.checkpoints.runs import RunRecord
 from teamgraph.checkpoints.steps import Saved, address
-from teamgraph.state.errors import InvalidInput, ThreadUnfinished, UnstorableValue, choices
+from teamgraph.state.errors import InvalidInput, ThreadUnfinished, choices
 
 
 class Copying:
@@ -114,11 +114,6 @@ class Copying:
         return run.id
 
     def _import_step(self, transaction: Transaction, thread: str, ns: str, found: CheckpointTuple) -> None:
-        for name, value in found.checkpoint["channel_values"].items():
-            if "Transcript" in type(value).__name__ and type(value).__module__.startswith("langgraph."):
-                raise UnstorableValue(
-                    f"Cannot import {name!r} of thread {thread!r}: TranscriptChannel is not supported."
-                )
         parent = found.parent_config["configurable"]["checkpoint_id"] if found.parent_config else None
         versions = found.checkpoint["channel_versions"]
         config = self.steps.put(address(thread, ns, parent), found.checkpoint, found.metadata, versions)(transaction)

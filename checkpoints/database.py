@@ -77,6 +77,8 @@ class _Write:
 class Database:
     batch_size = 500
     """The most writes in one commit."""
+    _writer: ThreadPoolExecutor
+    _draining: bool
 
     def __init__(
         self, target: str | URL | Engine, *, schema: str | None, prefix: str, key: str | bytes | None, codec: Codec
@@ -137,7 +139,7 @@ class Database:
 
     def close(self) -> None:
         """Finish the queued writes and, unless the engine is the caller's, close its connections."""
-        dispose = self.engine.dispose if self._ours else lambda: None
+        dispose: Callable[[], None] = self.engine.dispose if self._ours else lambda: None
         with self._queued:
             writer, self._writer = self._writer, self._new_writer()
         try:

@@ -77,7 +77,7 @@ class Housekeeping:
                 values[name] = previous[saved.ns, name] = value
             front = codec.dumps(saved.body, "checkpoint") + codec.dumps(saved.metadata, "metadata")
             run = run_key(saved.metadata.get("run_id"))
-            row = {"thread": target, "ns": saved.ns, "id": saved.id, "parent": saved.parent, "run": run}
+            row: dict[str, Any] = {"thread": target, "ns": saved.ns, "id": saved.id, "parent": saved.parent, "run": run}
             row |= {"hidden": (saved.ns, saved.id) in hidden, "data": self.steps.row_data(front, values)}
             transaction.add(self.steps.insert, row)
 

@@ -209,7 +209,7 @@ class SQLCheckpointer(BaseCheckpointSaver[Any]):
     def _write(self, config: RunnableConfig, work: Callable[[Transaction], T], *, linger: bool = False) -> Future[T]:
         thread, lease = str(config["configurable"]["thread_id"]), config["configurable"].get(LEASE)
         if lease and lease.runs is self.runs and lease.thread == thread:
-            return lease.write(work)  # type: ignore[no-any-return]
+            return lease.write(work, linger=linger)  # type: ignore[no-any-return]
         return self.database.write(thread, work, linger=linger)
 
     # The same for async callers

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from threading import Lock
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 from cachetools import LRUCache
 from langchain_core.runnables import RunnableConfig
@@ -24,6 +24,8 @@ from teamgraph.checkpoints.codec import Codec
 from teamgraph.checkpoints.columns import check_name, run_key
 from teamgraph.checkpoints.database import Database, Transaction
 from teamgraph.checkpoints.values import JOIN, Ref, Value, Values, length
+
+AnyRow: TypeAlias = Row[*tuple[Any, ...]]
 
 CACHE_BYTES = 64 * 2**20
 CACHE_ENTRIES = 2_048
@@ -168,8 +170,9 @@ class Steps:
             self.parse(row) for row in connection.execute(self._by_ids, {"thread": thread, "ns": ns, "ids": ids}).all()
         ]
 
-    def parse(self, row: Row[Any]) -> Saved:
-        return Saved(*row[:5], *self.codec.loads_all(row[5]))  # type: ignore[call-arg]
+    def parse(self, row: AnyRow) -> Saved:
+        body, metadata, refs = self.codec.loads_all(row.data)
+        return Saved(row.thread, row.ns, row.id, row.parent, row.generation, body, metadata, refs)
 
     def get(self, connection: Connection, config: RunnableConfig) -> CheckpointTuple | None:
         if (row := self._row(connection, *locate(config))) is None:
@@ -190,7 +193,7 @@ class Steps:
                 return self.decode(saved, head.values, ())
         return self.database.read(lambda connection: self.get(connection, config))
 
-    def writes_of(self, connection: Connection, steps: list[Saved]) -> dict[str, list[Row[Any]]]:
+    def writes_of(self, connection: Connection, steps: list[Saved]) -> dict[str, list[AnyRow]]:
         """The write rows of checkpoints that share a namespace, by checkpoint."""
         grouped = defaultdict(list)
         where = {"thread": steps[0].thread, "ns": steps[0].ns, "ids": [saved.id for saved in steps]}
@@ -198,7 +201,7 @@ class Steps:
             grouped[row[0]].append(row)
         return grouped
 
-    def decode(self, saved: Saved, values: dict[str, Value], writes: Iterable[Row[Any]]) -> CheckpointTuple:
+    def decode(self, saved: Saved, values: dict[str, Value], writes: Iterable[AnyRow]) -> CheckpointTuple:
         """Every call makes new objects, so a caller may change them."""
         decoded = {name: self.codec.join(value.shape, value.items) for name, value in values.items()}
         versions = dict(saved.body["channel_versions"])  # LangGraph changes this one in place, and a head keeps it
@@ -212,7 +215,7 @@ class Steps:
             pending_writes=[(task, channel, self.codec.loads(data)) for _, task, channel, data in writes],
         )
 
-    def _row(self, connection: Connection, thread: str, ns: str, checkpoint: str | None) -> Row[Any] | None:
+    def _row(self, connection: Connection, thread: str, ns: str, checkpoint: str | None) -> AnyRow | None:
         statement = self._by_id if checkpoint else self._latest
         return connection.execute(statement, {"thread": thread, "ns": ns, "id": checkpoint}).first()
 

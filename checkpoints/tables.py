@@ -1,5 +1,7 @@
 """Today's tables. docs/storage.md describes them; the migrations create them."""
 
+from typing import Any
+
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, false
 
 from teamgraph.checkpoints.columns import Cipher, EncryptedName, Key, Sealed
@@ -8,11 +10,11 @@ from teamgraph.checkpoints.columns import Cipher, EncryptedName, Key, Sealed
 class Tables:
     def __init__(self, prefix: str, schema: str | None, cipher: Cipher | None) -> None:
         self.prefix, self.schema, self.metadata = prefix, schema, MetaData(schema=schema)
-        name = EncryptedName(cipher) if cipher else Key
+        name, sealed = EncryptedName(cipher) if cipher else Key, Sealed(cipher)
 
-        def owned(table: str, *columns: Column) -> Table:  # type: ignore[type-arg]
-            thread, data = Column("thread", name, primary_key=True), Column("data", Sealed(cipher), nullable=False)
-            return Table(prefix + table, self.metadata, thread, *columns, data)
+        def owned(table: str, *columns: Column[Any]) -> Table:
+            thread = Column("thread", name, primary_key=True)
+            return Table(prefix + table, self.metadata, thread, *columns, Column("data", sealed, nullable=False))
 
         self.settings = Table(
             prefix + "settings",

@@ -89,9 +89,10 @@ class Values:
                 return Value(ref[0], ref[1], sum(map(len, ref[1])))
             shape, count, chain, row_id = ref
             if chain not in chains:
-                found = connection.execute(self._select, {"thread": thread, "chain": chain}).all()
+                found: Any = connection.execute(self._select, {"thread": thread, "chain": chain}).all()
                 chains[chain] = {key: (base, data) for key, base, data in found}
-            rows, known, path, base, weight = chains[chain], last.get(chain), [], row_id, 0
+            rows, known, base, weight = chains[chain], last.get(chain), row_id, 0
+            path: list[list[Piece]] = []
             items: list[bytes] = []
             while base is not None:
                 if known and base == known.id:

@@ -20,8 +20,8 @@ def is_current(connection: Connection, tables: Tables, cipher: Cipher | None) ->
     name = tables.prefix + "version"
     if not inspect(connection).has_table(name, tables.schema):
         return False
-    version = connection.scalar(select(table(name, column("version_num"), schema=tables.schema)))
-    if not str(version).isdecimal() or int(version) > FORMAT:
+    version = str(connection.scalar(select(table(name, column("version_num"), schema=tables.schema))))
+    if not version.isdecimal() or int(version) > FORMAT:
         raise StorageError(
             f"This database has format {version}, from a newer teamgraph; this one reads up to format {FORMAT}. "
             "It was left as it is. Upgrade teamgraph to open it."

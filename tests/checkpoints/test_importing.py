@@ -1,6 +1,10 @@
 """Moving in from other savers."""
 
+from typing import Annotated, TypedDict
+
 import pytest
+from langchain_core.messages import HumanMessage
+from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -9,7 +13,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 from pydantic import SecretStr
 
-from support.plain_graphs import DeltaLog, Log, approval, echo, echoed, line, log_of, on, put, talk
+from support.plain_graphs import DeltaLog, Log, approval, echo, echoed, line, log_of, on, one_node, put, talk
 from teamgraph.checkpoints import SQLCheckpointer
 from teamgraph.state.errors import InvalidInput, UnstorableValue
 
@@ -82,6 +86,20 @@ def test_only_the_named_threads_come_and_none_is_overwritten(saver):
     assert saver.import_threads(source, ["a", "b"]) == ["b"]
 
     assert [log_of(saver, thread, Log) for thread in "abc"] == [echoed(["new"]), echoed(["old"]), []]
+
+
+def test_a_transcript_channel_is_refused_since_its_messages_would_be_lost(saver):
+    class Transcript(TypedDict):
+        log: Annotated[list, TranscriptChannel(list)]
+
+    def run(saver):
+        one_node(saver, Transcript, lambda _: {}).invoke({"log": [HumanMessage("hello", id="1")]}, on("t"))
+
+    run(source := InMemorySaver())
+
+    for use in lambda: saver.import_threads(source), lambda: run(saver):
+        with pytest.raises(UnstorableValue, match=r"'log'.*TranscriptChannel"):
+            use()
 
 
 def test_a_thread_that_cannot_be_stored_leaves_nothing_behind(saver):

@@ -90,7 +90,7 @@ def test_a_saver_can_be_closed_at_exit(sqlite_url):
     program = "import atexit\natexit.register((saver := SQLCheckpointer(sys.argv[1])).close)\nsaver.threads()"
     run_program(program, sqlite_url)
 
-    assert os.listdir() == ["test.db"]
+    assert list(Path().iterdir()) == [Path("test.db")]
 
 
 async def test_one_saver_serves_sync_and_async_callers_and_reopens_after_close(saver):
@@ -170,7 +170,7 @@ async def test_in_memory_sqlite_serves_every_caller(target):
 
     assert log_of(saver, "fork") == echoed([0, 1])
     assert len(saver.threads()) == 9
-    assert SQLCheckpointer(target()).threads() == os.listdir() == []
+    assert SQLCheckpointer(target()).threads() == list(Path().iterdir()) == []
 
 
 def test_a_relative_path_stays_where_it_was_opened(monkeypatch, tmp_path):

@@ -73,6 +73,13 @@ def test_a_renamed_class_raises_until_the_old_name_is_kept(saver, fresh, shop):
     assert values_of(fresh, "t") == {"value": renamed(1)}
 
 
+def test_a_class_that_moved_is_found_among_the_types(saver, db_url, shop):
+    put(saver, "t", value=define(shop, "Stranger", "name")("x"))
+    del shop.Stranger
+
+    assert values_of(SQLCheckpointer(db_url, types=[Stranger]), "t") == {"value": Stranger("x")}
+
+
 def test_a_class_may_gain_a_field_with_a_default_and_change_in_no_other_way(saver, fresh, shop):
     put(saver, "t", value=define(shop, "Order", "number")(1))
 
@@ -163,7 +170,7 @@ def test_nothing_in_configurable_is_stored(saver, db_url):
     config = on("t", api_key="sk-first", openai="sk-second") | {"metadata": {"customer": "acme"}}
 
     graph.invoke({"log": ["hello"]}, config)
-    RunnableLambda(lambda given: graph.invoke(given)).invoke({"log": ["again"]}, config)
+    RunnableLambda(graph.invoke).invoke({"log": ["again"]}, config)
     graph.update_state(config, {"log": ["edited"]})
 
     assert b"acme" in stored_bytes(db_url)
