@@ -202,7 +202,7 @@ class Runner:
             role = self.roster.roles.get(values.get("agent"))
             summary = await sum_up(scope, role, values) if role and role.workers and run.out_of_budget else None
             return "stopped", detail | {"reason": run.stop_reason, "summary": summary}, None
-        if lease.run.pending or (result.interrupts and lease.late_results != settled_late):
+        if lease.run.pending or (result.interrupts and lease.late_results):
             return "waiting", detail, None
         last = values["messages"][-1]
         if result.interrupts or not isinstance(last, AIMessage) or last.tool_calls:

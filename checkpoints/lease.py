@@ -14,7 +14,7 @@ from sqlalchemy import bindparam, select, update
 
 from teamgraph.checkpoints import engines, liveness
 from teamgraph.checkpoints.database import Transaction
-from teamgraph.checkpoints.runs import HELD, RunRecord, Runs
+from teamgraph.checkpoints.runs import DROPPED, HELD, RunRecord, Runs
 from teamgraph.state.errors import StorageError, ThreadBusy
 from teamgraph.state.records import Entry, Line, Status
 
@@ -82,8 +82,8 @@ class Lease:
         line = Line(f"late-{lost.pending}", "late_result", lost.agent, time.time(), lost.task, detail=detail)
 
         def mirror() -> None:
+            self.late_results += 1  # first, so that the runner never finds an item gone for no reason
             run.journal[lost.id] = settled
-            self.late_results += 1
 
         def settle(transaction: Transaction) -> None:
             if not self._released:  # a holder that was replaced writes nothing
@@ -142,6 +142,8 @@ class Lease:
         self.run = await asyncio.wrap_future(future)
 
     def drop(self) -> None:
+        if self.epoch in HELD and not self._released:
+            DROPPED.add(self.epoch)
         HELD.discard(self.epoch)
         self.keeper.forget(self)
 

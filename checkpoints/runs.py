@@ -21,6 +21,8 @@ from teamgraph.state.records import Entry, Line, Status, ThreadInfo
 
 HELD: set[int] = set()
 """The epochs of the leases that this process holds."""
+DROPPED: set[int] = set()
+"""Those that it could not release. A snapshot may still show a released one, whose run has not crashed."""
 liveness.tidy_at_exit(HELD)
 
 _ENTRY_DEFAULTS = {spec.name: spec.default for spec in fields(Entry)}
@@ -217,7 +219,7 @@ def is_live(row: Row[Any]) -> bool:
     """Whether somebody holds the thread's lease."""
     if row.epoch is None or not row.fresh:
         return False
-    return row.epoch in HELD if row.holder == liveness.this_process() else not liveness.is_dead(row.holder)
+    return row.epoch not in DROPPED if row.holder == liveness.this_process() else not liveness.is_dead(row.holder)
 
 
 def status_of(row: Row[Any]) -> Status:

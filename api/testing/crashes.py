@@ -70,7 +70,7 @@ def crash_everywhere(
         url = db or f"sqlite:///{Path(folder, 'crashes.db')}"
         # Each conversation has a thread of its own, so two savers do for all. New ones would compile their SQL anew.
         with SQLCheckpointer(url) as doomed, SQLCheckpointer(url) as survivor:
-            fuse = _Fuse(doomed)
+            fuse = Fuse(doomed)
 
             def hold(fatal_commit: int | None) -> tuple[_Conversation, dict[str, Any]]:
                 if before:
@@ -102,7 +102,7 @@ def crash_everywhere(
             return report
 
 
-class _Fuse:
+class Fuse:
     """Loses one of a thread's writes and all that follow, as the death of its process would.
 
     Writes commit in the order they were queued, so this covers every way in which they can share commits.
