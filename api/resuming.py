@@ -18,34 +18,17 @@ from teamgraph.state.schema import Values
 
 
 def check_work(roster: Roster, record: RunRecord, top: Values, children: list[Values]) -> None:
-    """Every agent and tool that the unfinished conversations name must still be there."""
-    for values in top, *children:
-        agent, log = values.get("agent"), values.get("messages")
-        if agent and agent not in roster.members:
-            raise gone(record, f"the agent {agent!r}", f"The members are: {choices(roster.members)}")
-        if not (agent and log and isinstance(reply := log[-1], AIMessage)):
+    """Every agent, tool and handoff that the unfinished conversations name must still be there."""
+    _check_conversation(roster, record, top)
+    tasks = [entry for entry in record.journal.values() if entry.worker]
+    for values in children:
+        own = [task for task in tasks if task.args["task"] == values["messages"][0].content]
+        if all(task.state == "done" for task in own):  # a task that failed leaves its graph open
             continue
-        role = roster.roles.get(agent)
-        for call, tool, args in calls_of(reply):
-            entry = record.journal.get(call)
-            if call in refusals(reply) or (entry and entry.state == "done"):
-                continue
-            if role is None or tool not in role.offered:
-                raise gone(
-                    record, f"the tool {tool!r} of {agent!r}", f"Its tools are: {choices(role.offered if role else ())}"
-                )
-            if (
-                tool in role.tools
-                and not (entry and entry.pending)
-                and (problem := _misfit(role.tools[tool], entry.args if entry else args))
-            ):
-                raise TeamChanged(f"A stored call of {tool!r} no longer fits that tool: {problem}")
-    workers = {entry.worker for entry in record.journal.values() if entry.worker and entry.state != "done"}
-    reachable = {name for worker in workers for name in roster.reachable(worker)}
-    if lost := {values["agent"] for values in children if values.get("agent")} - reachable:
-        raise gone(
-            record, f"a handoff to {choices(sorted(lost))}", f"Its tasks can reach: {choices(sorted(reachable))}"
-        )
+        _check_conversation(roster, record, values)
+        reachable = {name for task in own for name in roster.reachable(task.worker or "")}
+        if values["agent"] not in reachable:
+            raise gone(record, f"a handoff to {values['agent']!r}", f"Its task can reach: {choices(sorted(reachable))}")
 
 
 def check_edits(roster: Roster, record: RunRecord, answers: Mapping[str, Answer]) -> None:
@@ -67,6 +50,25 @@ def gone(record: RunRecord, what: str, instead: str) -> TeamChanged:
         f"Thread {record.thread!r} has unfinished work for {what}, which this team does not have. {instead}. "
         "Bring it back, or send a message with abandon=True."
     )
+
+
+def _check_conversation(roster: Roster, record: RunRecord, values: Values) -> None:
+    agent, log = values.get("agent"), values.get("messages")
+    if agent and agent not in roster.members:
+        raise gone(record, f"the agent {agent!r}", f"The members are: {choices(roster.members)}")
+    if not (agent and log and isinstance(reply := log[-1], AIMessage)):
+        return
+    role = roster.roles.get(agent)
+    offered = role.offered if role else ()
+    for call, tool, args in calls_of(reply):
+        entry = record.journal.get(call)
+        if call in refusals(reply) or (entry and entry.state == "done"):
+            continue
+        if role is None or tool not in offered:
+            raise gone(record, f"the tool {tool!r} of {agent!r}", f"Its tools are: {choices(offered)}")
+        will_run = tool in role.tools and not (entry and entry.pending)
+        if will_run and (problem := _misfit(role.tools[tool], entry.args if entry else args)):
+            raise TeamChanged(f"A stored call of {tool!r} no longer fits that tool: {problem}")
 
 
 def _tool_of(roster: Roster, entry: Entry) -> Tool[..., Any] | None:

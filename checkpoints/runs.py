@@ -223,7 +223,7 @@ def is_live(row: Row[Any]) -> bool:
 
 
 def status_of(row: Row[Any]) -> Status:
-    return "crashed" if row.status == "running" and not is_live(row) else row.status  # type: ignore[no-any-return]
+    return "crashed" if row.status == "running" and not is_live(row) else row.status
 
 
 def reason_for(status: Status | None, detail: dict[str, Any], pending: list[Pending]) -> str | None:

@@ -53,7 +53,7 @@ def retry_after(error: BaseException) -> float | None:
         ("retry-after", lambda text: parsedate_to_datetime(text).timestamp() - time.time()),
     ):
         with suppress(KeyError, ValueError):
-            return float(max(0.0, parse(headers[header])))  # type: ignore[no-untyped-call]
+            return float(max(0.0, parse(headers[header])))
     return None
 
 

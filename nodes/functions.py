@@ -6,6 +6,7 @@ import re
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextvars import copy_context
+from functools import partial
 from threading import Thread
 from typing import Any, TypeAlias, get_args, get_origin
 
@@ -24,7 +25,7 @@ async def call_function(function: Callable[..., Any], /, *args: Any, **kwargs: A
 
 class Invocation:
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._call = lambda: function(*args, **kwargs)
+        self._call = partial(function, *args, **kwargs)
         self._is_async = inspect.iscoroutinefunction(function)
         self.in_thread: Future[Outcome] = Future()
         """Set when a sync function ends, even if nobody waits for it any more."""

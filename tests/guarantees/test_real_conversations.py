@@ -16,7 +16,6 @@ from teamgraph.testing.script import ScriptedCall
 
 DATA = Path(__file__).parents[3] / "shared" / "data" / "tau-airline" / "conversations.jsonl"
 READS = ("get_", "search_", "list_", "think", "calculate")
-THE_LOOP = (8, 1)  # its model is warned, and then stops repeating itself
 PARTS = 4
 
 pytestmark = pytest.mark.skipif(not DATA.exists(), reason=f"{DATA} is absent")
@@ -66,11 +65,8 @@ class Recording:
     def check(self, run):
         assert (run.status, len(run.messages), len(self.ran)) == ("done", len(self.log), len(self.calls)), self.name
         for message, recorded in zip(run.messages, self.log, strict=True):
-            text = (
-                message.text.partition("\n\nWarning: you are repeating")[0] if self.name == THE_LOOP else message.text
-            )
             calls = [call["function"] for call in recorded.get("tool_calls") or ()]
-            assert text == (recorded["content"] or ""), self.name
+            assert message.text == (recorded["content"] or ""), self.name
             assert [(call["name"], call["args"]) for call in getattr(message, "tool_calls", ())] == [
                 (call["name"], json.loads(call["arguments"])) for call in calls
             ]

@@ -4,7 +4,7 @@ import pytest
 
 from support.shop import DESK, OFFICE, Books, World, answer_all, desk, office, results, turns
 from teamgraph import Agent, Team, TeamChanged, TeamState, approve, tool
-from teamgraph.testing import ScriptedModel, call
+from teamgraph.testing import Fault, ScriptedModel, call
 
 
 class Stricter(TeamState):
@@ -116,3 +116,19 @@ def test_abandon_goes_on_without_the_missing_agent(db_url, world):
     run = changed.run("Anyone?", thread="t", abandon=True)
 
     assert (run.output, results(run)[-2:]) == ("Hello.", ["Not run.", "sent"])
+
+
+def test_a_task_that_has_failed_is_no_unfinished_work(db_url, world):
+    def make(*clerks_handoffs):
+        brain = turns(
+            boss=[[call("delegate_to_clerk", task="Go"), call("refund", order=1)], "Done."],
+            clerk=[call("transfer_to_senior")],
+            senior=[Fault(401)],
+        )
+        boss = Agent("boss", "boss", tools=world.tools(), workers=[Agent("clerk", "clerk", handoffs=clerks_handoffs)])
+        return Team(boss, model=ScriptedModel(brain), db=db_url, state=Books)
+
+    paused = make(Agent("senior", "senior")).run("Go", thread="t")
+
+    assert [result.status for result in paused.results] == ["failed"]
+    assert answer_all(make(), paused).output == "Done."

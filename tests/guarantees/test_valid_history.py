@@ -22,7 +22,7 @@ MOVES = 25
 
 def random_reply(random, request):
     def a_call():
-        name = random.choice(request.tools) if random.random() < 0.9 else random.choice(["invented", "two words", ""])
+        name = random.choice(request.tools if request.tools and random.random() < 0.9 else ["invented", "a b", ""])
         sound = '{"task": "Go"}' if "delegate" in name else "{}" if "transfer" in name else ARGUMENTS.get(name)
         arguments = sound or f'{{"n": {random.randrange(4)}}}'
         call_id = random.choice(["auto", "auto", "same", None, "has spaces"])
