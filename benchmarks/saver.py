@@ -68,6 +68,7 @@ class Caller:
 
     def __init__(self, saver, mode, state=MessagesState):
         self.is_async, builder = mode == "async", StateGraph(state)
+        self.durability = "sync" if saver else None
         call = {"name": "search", "args": {}, "id": "call"}
         nodes = [
             ("ask", self._node(AIMessage, tool_calls=[call])),
@@ -102,10 +103,10 @@ class Caller:
         return list(self.graph.get_state_history(on(thread), limit=50))
 
     def _turn(self, thread):
-        return self.graph.invoke(message(HumanMessage), on(thread), durability="sync")
+        return self.graph.invoke(message(HumanMessage), on(thread), durability=self.durability)
 
     def _aturn(self, thread):
-        return self.graph.ainvoke(message(HumanMessage), on(thread), durability="sync")
+        return self.graph.ainvoke(message(HumanMessage), on(thread), durability=self.durability)
 
 
 def on(thread):

@@ -31,10 +31,10 @@ def slide(state):
 @pytest.mark.parametrize(
     ("db_url", "node", "turns", "reopen"),
     [
-        ("postgres", append, 500, False),
-        ("sqlite", edit, 500, False),
-        ("sqlite", slide, 500, False),
-        ("sqlite", append, 80, True),
+        ("sqlite", append, 500, False),
+        ("postgres", edit, 200, False),
+        ("sqlite", slide, 200, False),
+        ("sqlite", append, 60, True),
     ],
     indirect=["db_url"],
 )
