@@ -15,7 +15,7 @@ from langgraph.runtime import get_runtime
 from langgraph.types import Command, interrupt
 
 from teamgraph.blocking import Job
-from teamgraph.nodes.view import as_text
+from teamgraph.nodes.prompts import as_text
 from teamgraph.state.answers import Answer
 from teamgraph.state.errors import InvalidAnswer, InvalidInput, TeamError
 from teamgraph.state.schema import StateSchema

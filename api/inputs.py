@@ -5,11 +5,13 @@ from typing import Any, TypeAlias
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langgraph.types import Overwrite
 
-from teamgraph.nodes import view
+from teamgraph.nodes import prompts
+from teamgraph.nodes.background import number
 from teamgraph.nodes.guardrails import objection
 from teamgraph.nodes.names import made_usable
+from teamgraph.nodes.progress import current_turn
 from teamgraph.nodes.replies import calls_of
-from teamgraph.nodes.results import merge, result_message
+from teamgraph.nodes.results import effects_of, merge, result_message
 from teamgraph.nodes.scope import Scope
 from teamgraph.state.errors import InvalidInput
 from teamgraph.state.schema import Values
@@ -45,7 +47,7 @@ async def graph_input(scope: Scope, stored: Values) -> Values:
     values = run.schema.apply(stored | seeds, updates) if updates else stored | seeds
     messages = [*closing, message]
     if reason := await objection(scope, "input", "".join(message.text), values, values.get("agent", "")):
-        messages.append(view.note(f"A check of the message above found a problem: {reason}"))
+        messages.append(prompts.note(f"A check of the message above found a problem: {reason}"))
     changed = {name for update in updates for name in update} | (seeds.keys() if updates else set())
     fields = {
         name: Overwrite(values[name]) if name in run.schema.reducers and name not in seeds else values[name]
@@ -55,13 +57,22 @@ async def graph_input(scope: Scope, stored: Values) -> Values:
 
 
 async def _close_open_calls(scope: Scope, values: Values) -> tuple[list[BaseMessage], list[Values]]:
-    lease, log = scope.run.lease, values.get("messages")
-    if not (log and isinstance(reply := log[-1], AIMessage) and (calls := calls_of(reply))):
+    lease, log = scope.run.lease, values.get("messages") or [HumanMessage("")]
+    replies = [message for message in current_turn(log) if isinstance(message, AIMessage)]
+    if not replies or (log[-1] is replies[-1] and not replies[-1].tool_calls):
         return [], []
-    ids = [call for call, _, _ in calls]
+    ids = [call for reply in replies for call, _, _ in calls_of(reply)]
     journal = await lease.runs.database.aread(
-        lambda connection: lease.runs.journal_around(connection, lease.thread, ids)
+        lambda connection: lease.runs.journal_around(connection, lease.thread, ids[-500:])
     )
-    updates, failed = merge(scope.run.schema, values, [journal[call] for call in ids if call in journal])
+    calls = calls_of(replies[-1]) if log[-1] is replies[-1] else []
+    updates, failed = merge(scope.run.schema, values, [journal[call] for call, _, _ in calls if call in journal])
     journal |= {entry.id: entry for entry in failed}
-    return [result_message(reply, call, tool, journal) for call, tool, _ in calls], updates
+    closing: list[BaseMessage] = [result_message(replies[-1], call, tool, journal) for call, tool, _ in calls]
+    collected = {entry.collects for entry in journal.values()}
+    for task in sorted(journal.values(), key=lambda entry: entry.order):
+        if task.background and not task.task and task.id not in collected:
+            closing.append(
+                prompts.note(f"Task {number(task)} was abandoned before you collected it.{effects_of(task, journal)}")
+            )
+    return closing, updates

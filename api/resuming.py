@@ -17,18 +17,15 @@ from teamgraph.state.records import Entry
 from teamgraph.state.schema import Values
 
 
-def check_work(roster: Roster, record: RunRecord, top: Values, children: list[Values]) -> None:
+def check_work(roster: Roster, record: RunRecord, top: Values, tasks: list[tuple[Entry, Values]]) -> None:
     """Every agent, tool and handoff that the unfinished conversations name must still be there."""
     _check_conversation(roster, record, top)
-    tasks = [entry for entry in record.journal.values() if entry.worker]
-    for values in children:
-        own = [task for task in tasks if task.args["task"] == values["messages"][0].content]
-        if all(task.state == "done" for task in own):  # a task that failed leaves its graph open
-            continue
+    for task, values in tasks:
+        if task.worker not in roster.workers():
+            raise gone(record, f"the worker {task.worker!r}", f"Its workers are: {choices(sorted(roster.workers()))}")
         _check_conversation(roster, record, values)
-        reachable = {name for task in own for name in roster.reachable(task.worker or "")}
-        if values["agent"] not in reachable:
-            raise gone(record, f"a handoff to {values['agent']!r}", f"Its task can reach: {choices(sorted(reachable))}")
+        if values.get("agent", task.worker) not in (reachable := roster.reachable(task.worker or "")):
+            raise gone(record, f"a handoff to {values['agent']!r}", f"Its task can reach: {choices(reachable)}")
 
 
 def check_edits(roster: Roster, record: RunRecord, answers: Mapping[str, Answer]) -> None:
@@ -59,7 +56,7 @@ def _check_conversation(roster: Roster, record: RunRecord, values: Values) -> No
     if not (agent and log and isinstance(reply := log[-1], AIMessage)):
         return
     role = roster.roles.get(agent)
-    offered = role.offered if role else ()
+    offered = role.specs if role else ()
     for call, tool, args in calls_of(reply):
         entry = record.journal.get(call)
         if call in refusals(reply) or (entry and entry.state == "done"):
@@ -74,7 +71,8 @@ def _check_conversation(roster: Roster, record: RunRecord, values: Values) -> No
 def _tool_of(roster: Roster, entry: Entry) -> Tool[..., Any] | None:
     if isinstance(member := roster.members.get(entry.agent), Tool):
         return member
-    return roster.roles[entry.agent].tools.get(entry.tool) if entry.agent in roster.roles else None
+    role = roster.roles.get(entry.agent)
+    return role.tools.get(entry.tool) or role.callbacks.get(entry.tool) if role else None
 
 
 def _misfit(tool: Tool[..., Any], args: dict[str, Any]) -> str | None:

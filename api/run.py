@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from teamgraph.checkpoints.runs import RunRecord
 from teamgraph.nodes.agent import OutputT
-from teamgraph.nodes.worker_step import answer_of, task_result, typed
+from teamgraph.nodes.tasks import answer_of, task_result, typed
 from teamgraph.state.answers import Decision, Pending
 from teamgraph.state.errors import InvalidState, TeamChanged
 from teamgraph.state.records import Status, TaskResult, Usage
@@ -70,7 +70,7 @@ def describe(
         results=[task_result(entry, outputs) for entry in entries if entry.worker],
         summary=record.detail.get("summary"),
         decisions=record.decisions,
-        updates=[update for entry in entries if not entry.task for update in entry.updates],
+        updates=[update for entry in entries if not (entry.task or entry.background) for update in entry.updates],
         user=record.user,
         id=record.id,
     )

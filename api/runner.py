@@ -7,34 +7,32 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from langchain_core.messages import AIMessage
-from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 from sqlalchemy import Connection
 
 from teamgraph import resuming
-from teamgraph.checkpoints import SQLCheckpointer, admission, history
+from teamgraph.checkpoints import SQLCheckpointer, admission
 from teamgraph.checkpoints.database import Transaction
-from teamgraph.checkpoints.lease import LEASE, Lease
+from teamgraph.checkpoints.lease import Lease
 from teamgraph.checkpoints.runs import RunRecord
 from teamgraph.checkpoints.steps import address
+from teamgraph.checkpoints.task_saver import namespace
 from teamgraph.graphs.conversation import Graph
 from teamgraph.graphs.roster import Roster
 from teamgraph.inputs import graph_input
-from teamgraph.nodes.guardrails import Guardrails
-from teamgraph.nodes.scope import Running, Scope, TaskFailed
+from teamgraph.nodes.scope import Crew, Running, Scope, TaskFailed
 from teamgraph.nodes.summary import sum_up
-from teamgraph.nodes.worker_step import answer_of
+from teamgraph.nodes.tasks import answer_of, keeping_background
 from teamgraph.run import Run, describe
 from teamgraph.state.answers import Answer
 from teamgraph.state.errors import StorageError, TeamChanged, TeamError, ThreadBusy, UnknownClass, choices, explain
 from teamgraph.state.events import Event
 from teamgraph.state.limits import Limits
 from teamgraph.state.records import Status
-from teamgraph.state.schema import CHANGES, StateSchema, Values
+from teamgraph.state.schema import Values
 
 T = TypeVar("T")
 Listener: TypeAlias = Callable[[Event], None] | None
-STEPS = 10**9  # LangGraph's own bound is never the one that ends a run: Limits.turns is
 
 
 @dataclass(frozen=True)
@@ -48,19 +46,21 @@ class Snapshot:
 @dataclass(frozen=True)
 class Runner:
     roster: Roster
-    schema: StateSchema[Any]
-    saver: SQLCheckpointer
+    crew: Crew
     graph: Graph
     limits: Limits
-    guardrails: Guardrails
     lease_seconds: float
+
+    @property
+    def saver(self) -> SQLCheckpointer:
+        return self.crew.saver
 
     async def begin(self, record: RunRecord, deps: Any, abandon: bool, listener: Listener) -> Run[Any, Any]:
         lease = Lease(self.saver.keeper, record.thread, self.lease_seconds)
         admitted = await _take(lease, lambda work: admission.begin(work, lease, record, abandon=abandon))
         if (earlier := admitted.earlier) is None:
             needs_state = admitted.has_steps and (
-                admitted.loose_ends or self.schema.fields or self.guardrails.at("input")
+                admitted.loose_ends or self.crew.schema.fields or self.crew.guardrails.at("input")
             )
             return await self._drive(lease, deps, listener, None if needs_state else {}, begun=False, after_stop=False)
         latest = await self.saver.database.aread(lambda connection: self.snapshot(connection, record.thread))
@@ -90,7 +90,7 @@ class Runner:
 
     def snapshot(self, connection: Connection, thread: str, at: str | None = None) -> Snapshot:
         try:
-            record = self.saver.runs.current(connection, self.saver.runs.known_row(connection, thread))
+            record = self.saver.exact_runs.current(connection, self.saver.runs.known_row(connection, thread))
             step = self.saver.steps.get(connection, address(thread, "", at))
         except UnknownClass as error:
             raise TeamChanged(f"Thread {thread!r} cannot be loaded. {error}") from error
@@ -100,7 +100,7 @@ class Runner:
     def describe(self, record: RunRecord, values: Values) -> Run[Any, Any]:
         agent = values.get("agent")
         active = agent if agent and (agent in self.graph.nodes or record.status != "done") else self.roster.entry
-        return describe(record, values, self.schema, self.roster.outputs, active)
+        return describe(record, values, self.crew.schema, self.roster.outputs, active)
 
     def _resumable(self, connection: Connection, thread: str, answers: Mapping[str, Answer]) -> Snapshot:
         snapshot = self.snapshot(connection, thread)
@@ -109,11 +109,8 @@ class Runner:
         if record.status == "running":
             admission.refuse_if_live(self.saver.runs.known_row(connection, thread))
         if step and snapshot.begun and record.status != "done":
-            try:
-                children = history.open_children(self.saver.steps, connection, thread, step.id)
-            except UnknownClass as error:
-                raise TeamChanged(f"Thread {thread!r} cannot be loaded. {error}") from error
-            ours = [child for child in children if child.get(CHANGES) is not None]  # not users' own subgraphs
+            tasks = [entry for entry in record.journal.values() if entry.worker and entry.state != "done"]
+            ours = [(task, self._values(connection, thread, task.id)) for task in tasks]
             top = {} if step.next == ("__start__",) else snapshot.values
             resuming.check_work(self.roster, record, top, ours)
             if missing := {node.partition(".")[0] for node in step.next if node not in (*self.graph.nodes, "Send")}:
@@ -124,6 +121,13 @@ class Runner:
         self.describe(record, snapshot.values)  # raises if the stored state no longer validates
         return snapshot
 
+    def _values(self, connection: Connection, thread: str, task: str) -> Values:
+        try:
+            step = self.saver.steps.get(connection, address(thread, namespace(task)))
+        except UnknownClass as error:
+            raise TeamChanged(f"Thread {thread!r} cannot be loaded. {error}") from error
+        return step.checkpoint["channel_values"] if step else {}
+
     async def _values_after(self, record: RunRecord) -> Values | None:
         async for step in self.saver.alist(address(record.thread), filter={"run_id": record.id}, limit=1):
             return step.checkpoint["channel_values"]
@@ -133,10 +137,10 @@ class Runner:
         self, lease: Lease, deps: Any, listener: Listener, stored: Values | None, *, begun: bool, after_stop: bool
     ) -> Run[Any, Any]:
         limits = self.limits.under(lease.run.detail.get("limits", {}))
-        run = Running(lease, limits, self.schema, self.guardrails, self.roster.outputs, deps, listener, after_stop)
+        run = Running(self.crew, lease, limits, deps, listener)
         try:
             try:
-                status, detail, values = await self._until_stopped(run, stored, begun)
+                status, detail, values = await self._until_stopped(Scope(run, again=after_stop), stored, begun)
                 await lease.release(status, **detail)
             except Exception as error:
                 raise await self._failure(lease, error) from (
@@ -151,9 +155,9 @@ class Runner:
         return self.describe(lease.run, await self._stored(lease.thread) if values is None else values)
 
     async def _until_stopped(
-        self, run: Running, stored: Values | None, begun: bool
+        self, scope: Scope, stored: Values | None, begun: bool
     ) -> tuple[Status, Values, Values | None]:
-        lease, loop = run.lease, asyncio.get_running_loop()
+        run, lease, loop = scope.run, scope.run.lease, asyncio.get_running_loop()
 
         def cut_short() -> None:
             with suppress(RuntimeError):  # it has ended already
@@ -164,7 +168,7 @@ class Runner:
                 lease.on_interrupt = lambda: loop.is_closed() or loop.call_soon_threadsafe(cut_short)
                 if lease.cancelled:
                     cut_short()
-                return await self._until_paused(run, stored, begun)
+                return await self._until_paused(scope, stored, begun)
         except TimeoutError:
             if not timeout.expired():
                 raise
@@ -174,9 +178,9 @@ class Runner:
         return "stopped", {"reason": reason}, None
 
     async def _until_paused(
-        self, run: Running, stored: Values | None, begun: bool
+        self, scope: Scope, stored: Values | None, begun: bool
     ) -> tuple[Status, Values, Values | None]:
-        lease, scope, given = run.lease, Scope(run), None
+        run, lease, given = scope.run, scope.run.lease, None
         if not begun:
             stored = await self._stored(lease.thread) if stored is None else stored
             if stored and "state" not in lease.run.detail:  # which may mend it
@@ -185,14 +189,10 @@ class Runner:
                 given = await graph_input(scope, stored)
             except GraphInterrupt:  # the input guardrail
                 return "stopped", {"reason": run.stop_reason}, None
-        config: RunnableConfig = {
-            "configurable": {"thread_id": lease.thread, LEASE: lease},
-            "metadata": {"run_id": lease.run.id},
-            "recursion_limit": STEPS,
-        }
         while True:
             settled_late = lease.late_results
-            result = await self.graph.ainvoke(given, config, context=scope, durability="sync", version="v2")
+            async with keeping_background(scope):
+                result = await self.graph.ainvoke(given, run.config(), context=scope, durability="sync", version="v2")
             if not result.interrupts or run.stop_reason or lease.late_results == settled_late:
                 break
             given = None

@@ -14,7 +14,6 @@ from sqlalchemy import URL, Engine
 
 from teamgraph.blocking import Job
 from teamgraph.checkpoints import SQLCheckpointer, admission
-from teamgraph.checkpoints.cancelling import cancel
 from teamgraph.checkpoints.columns import check_name
 from teamgraph.checkpoints.runs import RunRecord
 from teamgraph.embedding import as_node
@@ -25,8 +24,10 @@ from teamgraph.nodes.agent import Agent, Member, ModelChoice, OutputT
 from teamgraph.nodes.context import DepsT
 from teamgraph.nodes.guardrails import Guardrails
 from teamgraph.nodes.models import Models, check_priced
+from teamgraph.nodes.pattern import Pattern
 from teamgraph.run import Run
 from teamgraph.runner import Listener, Runner
+from teamgraph.shelves import ThreadShelf
 from teamgraph.state.answers import Answer
 from teamgraph.state.errors import InvalidAnswer, InvalidInput, SetupError
 from teamgraph.state.limits import Limits, Price
@@ -57,7 +58,7 @@ class Team(Generic[StateT, OutputT, DepsT]):
 
     def __init__(
         self,
-        entry: Agent[OutputT] | Callable[..., OutputT] | Pregel[Any, Any, Any, Any],
+        entry: Agent[OutputT] | Pattern[OutputT] | Callable[..., OutputT] | Pregel[Any, Any, Any, Any],
         *others: Member,
         model: ModelChoice | None = None,
         db: str | URL | Engine | SQLCheckpointer | None = None,
@@ -80,9 +81,10 @@ class Team(Generic[StateT, OutputT, DepsT]):
         db = os.environ.get("TEAMGRAPH_DB") or DEFAULT_DB if db is None else db
         self.checkpointer = db if isinstance(db, SQLCheckpointer) else SQLCheckpointer(db)
         self.checkpointer.database.codec.classes.declare(state)
-        self.graph = build(self._roster, schema, self.checkpointer)
+        graph, self._crew = build(self._roster, schema, self.checkpointer, guardrails)
+        self.graph = graph
         """The compiled graph, to inspect and draw."""
-        self._runner = Runner(self._roster, schema, self.checkpointer, self.graph, limits, guardrails, lease_seconds)
+        self._runner = Runner(self._roster, self._crew, graph, limits, lease_seconds)
 
     def run(
         self,
@@ -186,7 +188,7 @@ class Team(Generic[StateT, OutputT, DepsT]):
 
     def cancel(self, thread: str) -> Run[StateT, OutputT]:
         """Stop the thread's run, in whichever process it is, and withdraw its approvals and questions."""
-        cancel(self.checkpointer.runs, thread)
+        self.checkpointer.cancel(thread)
         return self.get(thread)
 
     def delete(self, thread: str) -> None:
@@ -194,9 +196,14 @@ class Team(Generic[StateT, OutputT, DepsT]):
         self.checkpointer.database.read(lambda connection: self.checkpointer.runs.known_row(connection, thread))
         self.checkpointer.delete_thread(thread)
 
+    def shelf(self, thread: str) -> ThreadShelf:
+        """Read what the thread's agents share: artifacts, the blackboard, the plan and the decisions."""
+        self.checkpointer.database.read(lambda connection: self.checkpointer.runs.known_row(connection, thread))
+        return ThreadShelf(self._crew.shelf, thread)
+
     def as_node(self) -> Runnable[Any, Any]:
         """The team as a node of your own graph, whose state has `messages`. See docs/langgraph.md."""
-        return as_node(self, self._runner.schema)
+        return as_node(self, self._crew.schema)
 
     def _begin(
         self,
@@ -215,7 +222,7 @@ class Team(Generic[StateT, OutputT, DepsT]):
         thread = thread or str(uuid5(NAMESPACE_URL, repr((user, key))) if key else uuid4())
         detail: dict[str, Any] = {"input": as_message(input)}
         if state:
-            self._runner.schema.check(state)
+            self._crew.schema.check(state)
             detail["state"] = dict(state)
         self._check_deps(deps)
         record = RunRecord(thread, admission.new_run_id(), user, key, detail=detail)

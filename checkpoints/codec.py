@@ -35,6 +35,18 @@ _set = object.__setattr__
 _Text = type(AIMessage("").text)  # a subclass of str that LangChain hands out as if it were one
 
 
+@dataclasses.dataclass(frozen=True)
+class Opaque:
+    """Stands for a value whose class is not loaded. It can be shown, and stored again as it was."""
+
+    code: int
+    data: bytes
+    shown: str
+
+    def __repr__(self) -> str:
+        return self.shown
+
+
 class Codec:
     def __init__(self, types: Iterable[Any] | None = None) -> None:
         self.classes = Classes(types)
@@ -92,6 +104,8 @@ class Codec:
         stored: Any
         if cls is _Text:
             return "".join(value)
+        if cls is Opaque:
+            return msgpack.ExtType(value.code, value.data)
         if cls in _TAGS and not value.__pydantic_extra__:
             code, stored = MESSAGE, [MESSAGES.index(cls), value.__dict__]
         elif name := NAMES.get(cls):
@@ -123,6 +137,23 @@ class Codec:
             raise UnknownClass("A stored value is a numpy array. Import numpy first.")
         array = numpy.load(BytesIO(stored[0]), allow_pickle=False)
         return array if stored[1] else array[()]
+
+
+class LenientCodec(Codec):
+    """For housekeeping, which must work in a program that has none of the users' classes."""
+
+    def __init__(self, codec: Codec) -> None:
+        self.classes = codec.classes
+
+    def _restore(self, depth: int, code: int, data: bytes) -> Any:
+        try:
+            return super()._restore(depth, code, data)
+        except UnknownClass:
+            if code == NUMPY:
+                return Opaque(code, data, "<a numpy array>")
+            name, contents = msgpack.unpackb(data, **self._unpacking(depth))
+            fields = contents[0] if isinstance(contents, list) and contents else contents
+            return Opaque(code, data, f"{name.rpartition(':')[2]}({fields!r})")
 
 
 @contextmanager

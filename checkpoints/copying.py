@@ -32,7 +32,7 @@ class Copying:
             connection = transaction.flushed()
             row = self.runs.thread_row(connection, source)
             self._refuse_if_used(connection, target)
-            for table in self.tables.checkpoints, self.tables.values, self.tables.writes:
+            for table in self.tables.checkpoints, self.tables.values, self.tables.writes, self.tables.shelf:
                 self._insert(connection, table, _rows(connection, table, source), target)
             if row and row.has_steps:
                 self._label(connection, target, owner=row.owner)
@@ -55,6 +55,8 @@ class Copying:
             before = _rows(connection, writes, source, writes.c.checkpoint < start.id)
             done = (row for row in before if (row["ns"], row["checkpoint"]) in earlier)
             self._insert(connection, writes, done, target)
+            shelved = _rows(connection, self.tables.shelf, source)
+            self._insert(connection, self.tables.shelf, (item for item in shelved if item["step"] < start.id), target)
             run = self._fork_run(transaction, start, target) if row.run else None
             self._label(connection, target, owner=row.owner, run=run)
 

@@ -7,12 +7,11 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, select
 
 from teamgraph.checkpoints.columns import run_key
 from teamgraph.checkpoints.steps import Saved, Steps, locate
 from teamgraph.checkpoints.values import length
-from teamgraph.state.errors import StorageError
 from teamgraph.state.records import Step
 
 PAGE = 128
@@ -133,18 +132,3 @@ def outline(steps: Steps, connection: Connection, thread: str) -> list[Step]:
         )
         for saved in map(steps.parse, connection.execute(query).all())
     ]
-
-
-def open_children(steps: Steps, connection: Connection, thread: str, since: str) -> list[dict[str, Any]]:
-    """The values of every child graph that began after the top-level checkpoint `since` and has not ended."""
-    table = steps.database.tables.checkpoints
-    query = select(table.c.ns, func.max(table.c.id)).where(table.c.thread == thread, table.c.id > since)
-    children = []
-    for ns, checkpoint in connection.execute(query.group_by(table.c.ns)).all():
-        if (saved := steps.find(connection, thread, ns, checkpoint)) is None:
-            raise StorageError(f"Thread {thread!r} is corrupt: the checkpoint {checkpoint} is missing.")
-        if saved.next:
-            load = steps.values.reader(connection, thread)
-            values = {name: load(ref) for name, ref in saved.refs.items()}
-            children.append(dict(steps.decode(saved, values, ()).checkpoint["channel_values"]))
-    return children

@@ -13,6 +13,7 @@ from typing import Any, get_args
 from sqlalchemy import Connection, Row, and_, bindparam, exists, select
 
 from teamgraph.checkpoints import engines, liveness
+from teamgraph.checkpoints.codec import Codec
 from teamgraph.checkpoints.columns import check_name
 from teamgraph.checkpoints.database import Database, Transaction
 from teamgraph.state.answers import Answer, Decision, Pending
@@ -65,8 +66,8 @@ class RunRecord:
 
 
 class Runs:
-    def __init__(self, database: Database) -> None:
-        self.database, self.codec, self.tables = database, database.codec, database.tables
+    def __init__(self, database: Database, codec: Codec) -> None:
+        self.database, self.codec, self.tables = database, codec, database.tables
         threads, runs, journal, ledger = self.tables.threads, self.tables.runs, self.tables.journal, self.tables.ledger
         self._put_run, self._put_entry, self._put_line = (
             engines.upsert(database.engine, table, replace=True) for table in (runs, journal, ledger)

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from datetime import timedelta
 from itertools import islice
 from secrets import token_hex
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -22,8 +22,8 @@ from langgraph.checkpoint.base import (
 )
 from sqlalchemy import URL, Connection, Engine
 
-from teamgraph.checkpoints import history
-from teamgraph.checkpoints.codec import Codec
+from teamgraph.checkpoints import cancelling, history
+from teamgraph.checkpoints.codec import Codec, LenientCodec
 from teamgraph.checkpoints.columns import check_name
 from teamgraph.checkpoints.copying import Copying
 from teamgraph.checkpoints.database import Database, Transaction
@@ -46,6 +46,7 @@ class SQLCheckpointer(BaseCheckpointSaver[Any]):
         schema: The PostgreSQL schema for the tables. It is created if need be.
         prefix: Begins the name of every table.
         key: Encrypts all that users and models wrote; 32 or more random characters. Default: `TEAMGRAPH_KEY`.
+            False means no key, even if that is set.
         types: Allow only these classes, and those that their fields mention, in stored values.
             By default any pydantic model, dataclass, named tuple or enum that the program has loaded is allowed.
     """
@@ -56,13 +57,15 @@ class SQLCheckpointer(BaseCheckpointSaver[Any]):
         *,
         schema: str | None = None,
         prefix: str = "teamgraph_",
-        key: str | bytes | None = None,
+        key: str | bytes | Literal[False] | None = None,
         types: Iterable[Any] | None = None,
     ) -> None:
         super().__init__()
-        key = os.environ.get("TEAMGRAPH_KEY") or None if key is None else key
+        key = os.environ.get("TEAMGRAPH_KEY") or None if key is None else None if key is False else key
         self.database = Database(db, schema=schema, prefix=prefix, key=key, codec=Codec(types))
-        self.steps, self.runs = Steps(self.database), Runs(self.database)
+        self.steps, self.runs = Steps(self.database), Runs(self.database, LenientCodec(self.database.codec))
+        self.exact_runs = Runs(self.database, self.database.codec)
+        """Unlike `runs`, refuses a value whose class is not loaded: for a run that is to be shown or resumed."""
         self.keeper = Keeper(self.runs)
         self._housekeeping = Housekeeping(self.steps, self.runs)
         self._copying = Copying(self._housekeeping)
@@ -108,6 +111,10 @@ class SQLCheckpointer(BaseCheckpointSaver[Any]):
         to = f"{thread[:380]}-{token_hex(4)}" if to is None else to
         self._copying.fork(thread, at.id if isinstance(at, Step) else at, to)
         return to
+
+    def cancel(self, thread: str) -> Status:
+        """Stop a team's run on the thread, in whichever process it is. Returns its status a moment later."""
+        return cancelling.cancel(self.runs, thread)
 
     def expire(self, older_than: timedelta) -> builtins.list[str]:
         """Delete the threads that were not used for so long, except running, crashed and paused ones."""

@@ -87,7 +87,17 @@ class Tables:
             Column("cost", Text),
             Column("estimated", Boolean, nullable=False),
         )
-        self.owned = (self.checkpoints, self.values, self.writes, self.runs, self.journal, self.ledger)
+        self.shelf = owned(
+            "shelf",
+            Column("kind", Key, primary_key=True),
+            Column("name", name, primary_key=True),
+            Column("version", Integer, primary_key=True),
+            Column("op", Key, nullable=False),
+            Column("step", Key, nullable=False),
+            Column("at", Double, nullable=False),
+            Column("value", Sealed(cipher), nullable=False),
+        )
+        self.owned = (self.checkpoints, self.values, self.writes, self.runs, self.journal, self.ledger, self.shelf)
 
         def index(table: Table, *columns: str) -> None:
             """Index the rows that have a value in the last column."""
@@ -101,4 +111,5 @@ class Tables:
         index(self.runs, "status")
         index(self.journal, "thread", "run")
         index(self.journal, "pending")
+        index(self.shelf, "thread", "op")
         index(self.journal, "thread", "succeeded")

@@ -1,4 +1,4 @@
-"""One graph for each conversation: the team's own, and one for each worker.
+"""One graph for each conversation: the team's own, and one for each member that can be given a task.
 
 Agents that hand off to each other are nodes of the same graph, and route with `Command`.
 """
@@ -7,73 +7,88 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeAlias
 
-from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 from langgraph.runtime import Runtime
 
+from teamgraph.checkpoints import SQLCheckpointer
+from teamgraph.checkpoints.shelf import Shelf
+from teamgraph.checkpoints.task_saver import TaskSaver
 from teamgraph.graphs.roster import Roster
-from teamgraph.nodes.member_steps import function_step, graph_step, input_field
+from teamgraph.nodes import builtin_tools
+from teamgraph.nodes.guardrails import Guardrails
+from teamgraph.nodes.member_steps import function_step, graph_step, input_field, pattern_step
 from teamgraph.nodes.model_step import model_step
+from teamgraph.nodes.pattern import Pattern
 from teamgraph.nodes.results import results_step
 from teamgraph.nodes.role import Role
-from teamgraph.nodes.scope import Scope
+from teamgraph.nodes.scope import Crew, Scope
 from teamgraph.nodes.tool_step import tool_step
 from teamgraph.nodes.tools import Tool
-from teamgraph.nodes.worker_step import Worker, worker_step
+from teamgraph.nodes.worker_step import worker_step
 from teamgraph.state.schema import StateSchema
 
 Graph: TypeAlias = CompiledStateGraph[Any, Any, Any, Any]
 Builder: TypeAlias = StateGraph[Any, Any, Any, Any]
 
 
-def build(roster: Roster, schema: StateSchema[Any], saver: BaseCheckpointSaver[Any]) -> Graph:
-    channels, children = schema.channels(), dict[str, Graph]()
+def build(
+    roster: Roster, schema: StateSchema[Any], saver: SQLCheckpointer, guardrails: Guardrails
+) -> tuple[Graph, Crew]:
+    channels, task_saver, roles = schema.channels(), TaskSaver(saver), roster.roles.values()
+    tools = [tool for role in roles for tool in role.tools.values()]
+    crew = Crew(
+        roles=roster.roles,
+        outputs=roster.outputs,
+        descriptions=roster.descriptions,
+        name_of=roster.name_of,
+        graphs={
+            name: _conversation(roster, channels, name).compile(task_saver, name=name) for name in roster.workers()
+        },
+        schema=schema,
+        guardrails=guardrails,
+        saver=saver,
+        shelf=Shelf(saver.database),
+        has_views=any(edge.view for role in roles for edge in role.edges.values()),
+        has_plan=any(tool in (builtin_tools.update_plan, builtin_tools.record_decision) for tool in tools),
+    )
+    return _conversation(roster, channels, roster.entry).compile(saver, name=roster.entry), crew
 
-    def conversation(start: str) -> Builder:
-        builder: Builder = StateGraph(channels)
-        names = roster.reachable(start)
-        for name in names:
-            _add_member(builder, roster, name)
-        roles = [roster.roles[name] for name in names if name in roster.roles]
-        for worker in dict.fromkeys(worker for role in roles for worker in role.workers.values()):
-            step = partial(worker_step, Worker(worker, partial(children.__getitem__, worker), roster.roles))
-            _add(
-                builder,
-                f"{worker}.task",
-                step,
-                *(f"{role.name}.results" for role in roles if worker in role.workers.values()),
-            )
-        if len(names) == 1:
-            return builder.add_edge(START, start)
-        # A new message goes to whoever had the last word, unless that agent has left the team.
-        return builder.add_conditional_edges(
-            START, lambda values: values["agent"] if values.get("agent") in names else start, names
-        )
 
-    for worker in {worker for role in roster.roles.values() for worker in role.workers.values()}:
-        children[worker] = conversation(worker).compile(name=worker)
-    return conversation(roster.entry).compile(saver, name=roster.entry)
+def _conversation(roster: Roster, channels: Any, start: str) -> Builder:
+    builder: Builder = StateGraph(channels)
+    names = roster.reachable(start)
+    for name in names:
+        _add_member(builder, roster, name)
+    roles = [roster.roles[name] for name in names if name in roster.roles]
+    for worker in dict.fromkeys(worker for role in roles for worker in role.workers.values()):
+        supervisors = (role.name for role in roles if worker in role.workers.values())
+        _add(builder, f"{worker}.task", worker_step, *(f"{name}.results" for name in supervisors))
+    if len(names) == 1:
+        return builder.add_edge(START, start)
+    # A new message goes to whoever had the last word, unless that agent has left the team.
+    return builder.add_conditional_edges(
+        START, lambda values: values["agent"] if values.get("agent") in names else start, names
+    )
 
 
 def _add_member(builder: Builder, roster: Roster, name: str) -> None:
     member = roster.members[name]
     if isinstance(member, Tool):
-        _add(builder, name, partial(function_step, member), END)
+        _add(builder, name, partial(function_step, member, roster.signature(name)[0]), END)
+    elif isinstance(member, Pattern):
+        _add(builder, name, partial(pattern_step, name, member), END)
     elif isinstance(member, Pregel):
-        _add(builder, name, partial(graph_step, member, input_field(member)), END)
+        _add(builder, name, partial(graph_step, name, member, input_field(member)), END)
     else:
         _add_agent(builder, roster.roles[name])
 
 
 def _add_agent(builder: Builder, role: Role) -> None:
-    name, peers = role.name, list(role.handoffs.values())
-    tools = [f"{name}.tools"] if role.tools or role.workers else []
-    tasks = [f"{worker}.task" for worker in role.workers.values()]
-    _add(builder, name, partial(model_step, role), *peers, *tools, *tasks, END)
-    if tools:
-        _add(builder, f"{name}.tools", partial(tool_step, role), f"{name}.results" if tasks else name)
+    name, tasks = role.name, [f"{worker}.task" for worker in role.workers.values()]
+    _add(builder, name, partial(model_step, role), *role.handoffs.values(), f"{name}.tools", *tasks, END)
+    _add(builder, f"{name}.tools", partial(tool_step, role), f"{name}.results" if tasks else name)
     if tasks:
         _add(builder, f"{name}.results", partial(results_step, role), name)
 

@@ -1,8 +1,7 @@
 """How users describe an agent. A `Team` builds it."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, TypeAlias
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import BaseTool
@@ -10,22 +9,20 @@ from langgraph.pregel import Pregel
 from pydantic import BaseModel
 from typing_extensions import TypeVar
 
+from teamgraph.nodes.contracts import Board, Delegation, Handoff
 from teamgraph.nodes.names import MAX_MEMBER_NAME, usable
 from teamgraph.nodes.tools import Tool
 from teamgraph.state.errors import SetupError
 from teamgraph.state.limits import Limits
 
+if TYPE_CHECKING:
+    from teamgraph.nodes.pattern import Pattern
+
 OutputT = TypeVar("OutputT", default=str, covariant=True)
 ModelChoice: TypeAlias = str | BaseChatModel | Sequence[str | BaseChatModel]
-Member: TypeAlias = "Agent[Any] | Callable[..., Any] | Pregel[Any, Any, Any, Any]"
-
-
-@dataclass(frozen=True)
-class Handoff:
-    """An edge along which control can move. `description` tells the model when; by default it is the target's."""
-
-    to: "Agent[Any] | str"
-    description: str = ""
+Member: TypeAlias = "Agent[Any] | Pattern[Any] | Callable[..., Any] | Pregel[Any, Any, Any, Any]"
+Part: TypeAlias = "Member | str"
+"""A member, or the name of one."""
 
 
 class Agent(Generic[OutputT]):
@@ -41,7 +38,11 @@ class Agent(Generic[OutputT]):
         workers: Who it can give tasks to, with `delegate_to_<name>`. Control comes back with the results.
         output: A pydantic model that its final answer must fit.
         limits: Bounds on this agent alone.
+        board: Its rights on the blackboard.
     """
+
+    renamable = False
+    """Set on the agents that patterns make, which are numbered if their name is taken."""
 
     def __init__(
         self,
@@ -52,9 +53,10 @@ class Agent(Generic[OutputT]):
         model: ModelChoice | None = None,
         tools: Iterable[Callable[..., Any] | BaseTool] = (),
         handoffs: Iterable["Agent[Any] | Handoff | str"] = (),
-        workers: Iterable["Member | str"] = (),
+        workers: Iterable["Member | Delegation | str"] = (),
         output: type[OutputT] | None = None,
         limits: Limits | None = None,
+        board: Board | None = None,
     ) -> None:
         self.name = usable(name, "an agent", MAX_MEMBER_NAME)
         if not (isinstance(instructions, str) or callable(instructions)):
@@ -65,6 +67,9 @@ class Agent(Generic[OutputT]):
             raise SetupError(f"The output of {name!r} must be a pydantic model, not {output!r}.")
         if not isinstance(limits, Limits | None):
             raise SetupError(f"The limits of {name!r} must be a Limits, not {limits!r}.")
+        if not isinstance(board, Board | None):
+            raise SetupError(f"The board of {name!r} must be a Board, not {board!r}.")
+        self.board = board
         self.instructions, self.model, self.limits = instructions, model, limits
         self.output: type[BaseModel] | None = output
         self.description = description or (first_line(instructions) if isinstance(instructions, str) else "")
@@ -74,7 +79,9 @@ class Agent(Generic[OutputT]):
         self.handoffs = [
             item if isinstance(item, Handoff) else Handoff(item) for item in self._many(handoffs, "handoffs")
         ]
-        self.workers: list[Member | str] = self._many(workers, "workers")
+        self.workers = [
+            item if isinstance(item, Delegation) else Delegation(item) for item in self._many(workers, "workers")
+        ]
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"

@@ -8,7 +8,12 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
+from teamgraph.nodes import prompts
+from teamgraph.nodes.excerpts import excerpts
 from teamgraph.nodes.scope import Scope
+from teamgraph.nodes.sharing import Artifacts, Blackboard, Hand
+from teamgraph.nodes.sight import Sight
+from teamgraph.state.records import Entry
 from teamgraph.state.schema import StateT, Values
 
 DepsT = TypeVar("DepsT", default=Any)
@@ -17,8 +22,9 @@ DepsT = TypeVar("DepsT", default=Any)
 class Context(Generic[StateT, DepsT]):
     """Declare a parameter of this type, such as `ctx: Context[MyState, MyDeps]`. The model never sees it."""
 
-    def __init__(self, scope: Scope, values: Mapping[str, Any], agent: str, call: str = "") -> None:
-        self._run, self._values, self._call = scope.run, values, call
+    def __init__(self, scope: Scope, values: Mapping[str, Any], agent: str, entry: Entry | None = None) -> None:
+        self._scope, self._run, self._values, self._entry = scope, scope.run, values, entry
+        self._call = entry.id if entry else ""
         self.updates: list[Values] = []
         self.agent = agent
         self.thread = scope.run.lease.thread
@@ -38,7 +44,27 @@ class Context(Generic[StateT, DepsT]):
     @property
     def approved(self) -> bool:
         """Whether a person approved this call. A rule that reads outside data should be checked again with this."""
-        return self._call in self._run.journal and self._run.journal[self._call].approved
+        return bool(self._entry and self._entry.approved)
+
+    @cached_property
+    def artifacts(self) -> Artifacts:
+        return Artifacts(self._hand)
+
+    @cached_property
+    def board(self) -> Blackboard:
+        return Blackboard(self._hand)
+
+    @property
+    def result_chars(self) -> int:
+        """The longest result that goes into this agent's prompt whole."""
+        role = self._run.crew.roles.get(self.agent)
+        return role.result_chars(self._run.limits) if role else prompts.BYTES_PER_TOKEN * self._run.limits.result_tokens
+
+    def search_log(self, query: str) -> str:
+        """The best passages of the conversation, without those that a handoff's view hid from this agent."""
+        log = Sight(self.agent, self._values, self._scope.inherited).findable[:-1]
+        texts = ((f"message {n}", prompts.transcript_line(m)) for n, m in enumerate(log, 1) if not _is_search(m))
+        return excerpts(texts, query, self.result_chars)
 
     def update(self, fields: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Set fields of the state, or feed their reducers, once the tool has returned without an error."""
@@ -51,3 +77,12 @@ class Context(Generic[StateT, DepsT]):
         self._values = self._run.schema.apply(self._values, [update])
         self.updates.append(update)
         self.__dict__.pop("state", None)
+
+    @cached_property
+    def _hand(self) -> Hand:
+        return Hand(self._scope, self.agent, self._entry)
+
+
+def _is_search(message: Any) -> bool:
+    """An earlier search would match its own query best of all."""
+    return "search_log" in (message.name, *(call["name"] for call in getattr(message, "tool_calls", ())))

@@ -6,6 +6,8 @@ import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
+from langchain_core.exceptions import ContextOverflowError
+
 from teamgraph.nodes.functions import Died
 
 FIRST_WAIT = 0.5
@@ -15,6 +17,13 @@ LONGEST_WAIT = 120
 _LOST = re.compile(
     r"Timed?[Oo]ut|DeadlineExceeded|Connection(Reset|Closed|Lost|Abort)|Disconnect|BrokenPipe|ReadError|WriteError"
     r"|ProtocolError|Incomplete(Read|Stream)|ChunkedEncoding|ClientPayloadError|SSLEOF"
+)
+_OVERFLOW = re.compile(
+    r"context.(length|window|size)|exceed_context|(prompt|input) is too long|maximum (model|number of tokens)",
+    re.IGNORECASE,
+)
+_WINDOW = re.compile(
+    r"(?:context length is|context length of|n_ctx\W+|context size \(|configured limit of) ?(\d+)|> (\d+) maximum"
 )
 _NEVER_SENT = re.compile(r"ConnectionRefused|ConnectError|NewConnectionError|NameResolution|gaierror")
 _EITHER = re.compile(r"ConnectionError|NetworkError")
@@ -36,6 +45,19 @@ def is_passing(error: BaseException) -> bool:
     if (status := status_code(error)) is not None:
         return (status in (408, 409, 429) or status >= 500) and getattr(error, "code", None) != "insufficient_quota"
     return bool(getattr(error, "is_retryable", False)) or _never_sent(error) or outcome_is_lost(error)
+
+
+def is_overflow(error: BaseException) -> bool:
+    """LangChain knows a few providers' words for a prompt that is too long; these are the others'."""
+    said = f"{getattr(error, 'code', '')} {error}"
+    return isinstance(error, ContextOverflowError) or (
+        status_code(error) in (400, 413) and bool(_OVERFLOW.search(said))
+    )
+
+
+def stated_window(error: BaseException) -> int | None:
+    match = _WINDOW.search(str(error))
+    return int(match[1] or match[2]) if match else None
 
 
 def status_code(error: BaseException) -> int | None:

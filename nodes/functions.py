@@ -70,6 +70,23 @@ def context_parameter(function: Callable[..., Any]) -> str | None:
     return next((parameter.name for parameter in parameters if _is_context(parameter.annotation, function)), None)
 
 
+def declared_types(function: Callable[..., Any]) -> tuple[Any, Any]:
+    """The types of a function's input and of its result, or Any where it does not say."""
+
+    def declared(annotation: Any) -> Any:
+        try:
+            return Any if annotation is inspect.Signature.empty else resolve(annotation, function)
+        except NameError:
+            return Any
+
+    try:
+        signature, context = inspect.signature(function), context_parameter(function)
+    except (TypeError, ValueError):  # a LangChain tool or a built-in
+        return Any, Any
+    inputs = [parameter.annotation for parameter in signature.parameters.values() if parameter.name != context]
+    return declared(inputs[0]) if inputs else Any, declared(signature.return_annotation)
+
+
 def resolve(annotation: Any, function: Callable[..., Any]) -> Any:
     """An annotation as an object, if it was written as a string."""
     if not isinstance(annotation, str):

@@ -65,7 +65,7 @@ class Guardrails:
 
 async def objection(scope: Scope, point: Point, subject: Any, values: Mapping[str, Any], agent: str) -> str | None:
     """The reason to send the subject back, if a guardrail gives one. A `Stop` does not return."""
-    for check in scope.run.guardrails.at(point):
+    for check in (*scope.run.guardrails.at(point), *([scope.check] if point == "result" and scope.check else ())):
         name = context_parameter(check)
         verdict = await call_function(check, subject, **({name: Context(scope, values, agent)} if name else {}))
         if isinstance(verdict, Stop):

@@ -1,37 +1,45 @@
-"""Members that are not agents: a plain function, and a user's own compiled graph."""
+"""Members that are not agents: a plain function, a pattern, and a user's own compiled graph."""
 
 import asyncio
+import json
+from contextlib import suppress
 from typing import Any
 
-from langchain_core.messages import AIMessage, convert_to_messages
+from langchain_core.messages import AIMessage, HumanMessage, convert_to_messages
 from langgraph.errors import GraphInterrupt
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 from langgraph.runtime import Runtime
 from langgraph.types import Command, Interrupt
+from pydantic import ValidationError
 
-from teamgraph.nodes import view
-from teamgraph.nodes.model_step import opening_writes
+from teamgraph.nodes import prompts
+from teamgraph.nodes.pattern import Flow, Pattern
+from teamgraph.nodes.progress import is_request
 from teamgraph.nodes.results import with_changes
 from teamgraph.nodes.scope import Scope, TaskFailed, pause, unpack
 from teamgraph.nodes.tool_call import ToolRun
 from teamgraph.nodes.tools import Tool
 from teamgraph.nodes.vetting import objection_to_answer
-from teamgraph.state.errors import SetupError, choices
+from teamgraph.state.errors import SetupError, choices, explain
 from teamgraph.state.events import Answered, Paused
-from teamgraph.state.schema import OUTPUT, Values
+from teamgraph.state.schema import INPUT, OUTPUT, Values
 
 BREAKPOINT = Interrupt("The graph has paused at a breakpoint. Respond with anything to go on.", "breakpoint")
 
 
-async def function_step(function: Tool[..., Any], values: Values, runtime: Runtime[Scope]) -> Command[str]:
-    """Journaled like a tool, whose one argument is the text of the message or the task."""
+async def function_step(function: Tool[..., Any], takes: Any, values: Values, runtime: Runtime[Scope]) -> Command[str]:
+    """Journaled like a tool, whose one argument is the message or the task."""
     scope, step, node = unpack(runtime)
-    run, name, log = scope.run, function.name, values["messages"]
-    opening = opening_writes(scope, name, values)
-    entry = scope.entry(node, name, name, {function.parameters[0]: _request(values)}, step, len(log), 0)
-    if entry.outcome not in (None, "ok", "dropped") and run.after_stop and not scope.within:
-        entry = entry.opened(outcome=None, result=None, effect=False)  # a person has resumed the run that it failed
+    run, name, opening = scope.run, function.name, scope.opening(function.name, values)
+    entry = scope.entry(node, name, name, _arguments(function, takes, _input(values)), step, len(values["messages"]), 0)
+    if (
+        scope.again
+        and entry.state == "done"
+        and (entry.outcome != "ok" or entry.result is None)
+        and entry.outcome != "dropped"
+    ):
+        entry = entry.opened(outcome=None, result=None, effect=False)
     await ToolRun(scope, function, values | opening, run.limits, keep=lambda value: value).advance(entry)
     if (entry := run.journal[node]).state != "done":
         pause()
@@ -40,16 +48,25 @@ async def function_step(function: Tool[..., Any], values: Values, runtime: Runti
     return await _finish(scope, name, entry.result, values, [opening, *with_changes(scope, list(entry.updates))])
 
 
+async def pattern_step(name: str, pattern: Pattern[Any], values: Values, runtime: Runtime[Scope]) -> Command[str]:
+    scope, step, node = unpack(runtime)
+    opening = scope.opening(name, values)
+    if opening.keys() - {"agent"}:  # a default may be random, so it is stored before any task sees it
+        return scope.command([opening], name)
+    flow = Flow(scope, name, values, step, node)
+    output = await pattern.play(flow, _input(values))
+    return await _finish(scope, name, output, values, [opening, *with_changes(scope, flow.updates)])
+
+
 async def graph_step(
-    graph: Pregel[Any, Any, Any, Any], field: str, values: Values, runtime: Runtime[Scope]
+    name: str, graph: Pregel[Any, Any, Any, Any], field: str, values: Values, runtime: Runtime[Scope]
 ) -> Command[str]:
     """Runs as a subgraph, so it is checkpointed. Its interrupts become questions."""
     scope, step, node = unpack(runtime)
-    run, name, log = scope.run, graph.get_name(), values["messages"]
-    run.pause_if_stopped()
+    run, log = scope.run, values["messages"]
+    scope.pause_if_stopped()
     asked = [entry for entry in run.journal.values() if entry.id.startswith(f"{node}/")]
-    rejected = [entry for entry in asked if entry.outcome == "rejected"]
-    if rejected and (scope.within or not run.after_stop):
+    if not scope.again and (rejected := [entry for entry in asked if entry.outcome == "rejected"]):
         raise TaskFailed(f"A question of {name} was rejected: {rejected[0].result}")
     answered = [entry for entry in asked if entry.state == "open" and entry.answers]
     if not answered and any(entry.pending for entry in asked):
@@ -61,7 +78,8 @@ async def graph_step(
     answers = {
         entry.id.partition("/")[2]: entry.answers[-1] for entry in answered if not entry.id.endswith(BREAKPOINT.id)
     }
-    request = {field: list(log) if field == "messages" else _request(values)} if field else _request(values)
+    given = list(log) if field == "messages" else _input(values, as_text=True)
+    request = {field: given} if field else given
     try:
         result = await graph.ainvoke(Command(resume=answers) if answers else request, context=run.deps)
     except GraphInterrupt as paused:
@@ -71,9 +89,7 @@ async def graph_step(
                 run.lease.save(entry := entry.opened(outcome=None, result=None).asking("question", question=item.value))
                 run.emit(Paused(name, scope.task, entry.as_pending(run.lease.thread)))
         pause()
-    return await _finish(
-        scope, name, _graph_output(result, field, len(log)), values, [opening_writes(scope, name, values)]
-    )
+    return await _finish(scope, name, _graph_output(result, field, len(log)), values, [scope.opening(name, values)])
 
 
 def input_field(graph: Pregel[Any, Any, Any, Any]) -> str:
@@ -91,8 +107,30 @@ def input_field(graph: Pregel[Any, Any, Any, Any]) -> str:
     )
 
 
-def _request(values: Values) -> str:
-    return "".join(next(m for m in reversed(values["messages"]) if not m.response_metadata.get("note")).text)
+def _input(values: Values, *, as_text: bool = False) -> Any:
+    """What the member was given: an object, text, or a message that holds more than text."""
+    if values.get(INPUT):
+        return values[INPUT][0]
+    request = next(filter(is_request, reversed(values["messages"])))
+    return "".join(request.text) if as_text or isinstance(request.content, str) else HumanMessage(request.content)
+
+
+def _arguments(function: Tool[..., Any], takes: Any, given: Any) -> Values:
+    """Text is parsed for a function that takes an object, and an object is written out for one that takes text."""
+    options = [prompts.as_text(given) if takes is str or isinstance(given, HumanMessage) else given]
+    if isinstance(given, HumanMessage) and takes not in (str, Any):
+        options.append([block.get("text") for block in given.content_blocks])
+    if isinstance(options[0], str):
+        with suppress(ValueError, RecursionError):
+            options.append(json.loads(options[0]))
+    problems = []
+    for option in options:
+        try:
+            function.check({function.parameters[0]: option})
+            return {function.parameters[0]: option}
+        except ValidationError as error:
+            problems.append(explain(error))
+    raise TaskFailed(f"{function.name} cannot take its input: {problems[-1]}")
 
 
 def _graph_output(result: Any, field: str, sent: int) -> Any:
@@ -107,7 +145,7 @@ def _graph_output(result: Any, field: str, sent: int) -> Any:
 
 
 async def _finish(scope: Scope, name: str, output: Any, values: Values, updates: list[Values]) -> Command[str]:
-    if output is None or not (text := view.as_text(output)).strip():
+    if output is None or not (text := prompts.as_text(output)).strip():
         raise TaskFailed(f"{name} gave no answer.")
     if reason := await objection_to_answer(scope, name, output, values):
         scope.give_up(f"the answer of {name} was not accepted: {reason}")  # there is no model to send it back to

@@ -2,18 +2,20 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from secrets import token_hex
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from teamgraph.nodes import faults, view
+from teamgraph.nodes import faults, prompts
 from teamgraph.nodes.budget import Amount, Request
 from teamgraph.nodes.models import Model
 from teamgraph.nodes.replies import is_cut, normalise
 from teamgraph.nodes.role import Role
-from teamgraph.nodes.scope import Scope, TaskFailed
+from teamgraph.nodes.scope import Scope, TaskFailed, pause
 from teamgraph.state.errors import explain
 from teamgraph.state.events import Retrying, Token
 from teamgraph.state.records import Line
@@ -23,23 +25,37 @@ class _Fault(Exception):
     """The provider failed. The cause says how."""
 
 
+class Overflow(Exception):
+    """The provider found the prompt too long."""
+
+    def __init__(self, window: int) -> None:
+        self.window = window
+
+
 @dataclass(frozen=True)
 class ModelCall:
     scope: Scope
     role: Role
     node: str
+    """The same each time that this step runs."""
     instructions: str
     log: list[BaseMessage]
-    summing_up: bool = False
-    """A last call after the run has stopped, with no tools."""
+    tools: Sequence[str] = ()
+    purpose: Literal["reply", "compaction", "summary"] = "reply"
+    """A summary is the last call of a run that has stopped."""
+
+    @cached_property
+    def size(self) -> int:
+        """The estimated input tokens."""
+        return prompts.estimate(
+            self.log, len(self.instructions) + sum(self.role.spec_sizes[tool] for tool in self.tools)
+        )
 
     async def reply(self) -> AIMessage:
         """Try each model in turn, and each again after a passing fault."""
         run, problems, cause = self.scope.run, [], None
-        if not self.summing_up and (
-            stored := run.replies.get(self.node)
-        ):  # the process died before it could save the step
-            return stored
+        if self.purpose != "summary" and self.node in run.replies:  # the process died before it could save the step
+            return run.replies[self.node]
         retries = self.role.limits(run.limits).retries
         for model in self.role.models:
             for attempt in range(retries + 1):
@@ -62,12 +78,13 @@ class ModelCall:
 
     async def _attempt(self, model: Model) -> AIMessage:
         run, role = self.scope.run, self.role
-        limits, tools = role.limits(run.limits), [] if self.summing_up else role.specs
-        messages = view.prompt(self.instructions, self.log, role.name, model.name)
+        limits, tools = role.limits(run.limits), [role.specs[tool] for tool in self.tools]
+        messages = prompts.prompt(self.instructions, self.log, role.name, model.name)
+        cap = limits.output_tokens or model.output_cap
+        if window := model.window(limits.context_tokens):  # many servers count the cap against the window
+            cap = min(cap, max(window - self.size * 6 // 5, window // 32))
         await model.wait_turn(limits.requests_per_minute)
-        line = await self._reserve(
-            model, view.estimate(messages, role.specs_size if tools else 0), limits.output_tokens
-        )
+        line = await self._reserve(model, cap)
         reserved, cap, reply = Amount.of(line), line.output_tokens, None
         try:
             async with asyncio.timeout(limits.model_seconds) as timeout:
@@ -75,6 +92,10 @@ class ModelCall:
         except Exception as error:
             late = TimeoutError(f"no reply within Limits(model_seconds={limits.model_seconds:g})")
             line = self._failed(line, late if timeout.expired() else error)
+            if faults.is_overflow(error):
+                raise Overflow(
+                    model.overflowed(self.size + cap, faults.stated_window(error), limits.context_tokens)
+                ) from error
             if limits.output_tokens or faults.status_code(error) != 400 or not model.lower_cap(cap):
                 raise _Fault from (late if timeout.expired() else error)
         else:
@@ -90,19 +111,19 @@ class ModelCall:
             run.lease.log(replace(line, detail=line.detail | {"seconds": time.time() - line.at}))
         return reply or await self._attempt(model)
 
-    async def _reserve(self, model: Model, size: int, cap: int | None) -> Line:
+    async def _reserve(self, model: Model, cap: int) -> Line:
         """Until it is settled, the line charges the reservation: that is what stands if the process dies."""
         run, role = self.scope.run, self.role
-        request = Request(
-            role.name, role.own_limits, model.pricing, size, cap or model.output_cap, bool(self.scope.within)
-        )
+        request = Request(role.name, role.own_limits, model.pricing, self.size, cap, bool(self.scope.delegations))
         cap, reserved = await run.budget.reserve(request)
-        if run.stop_reason and not self.summing_up:
+        if self.scope.is_stopped and self.purpose != "summary":
             run.budget.settle(role.name, reserved, Amount())
-            run.pause_if_stopped()
-        cost, detail = reserved.cost if model.pricing.known else None, {"model": model.name}
+            pause()
+        cost, detail = reserved.cost if model.pricing.known else None, {"model": model.name, "purpose": self.purpose}
         run.lease.log(
-            line := Line(token_hex(6), "call", role.name, time.time(), self.scope.path, size, cap, cost, True, detail)
+            line := Line(
+                token_hex(6), "call", role.name, time.time(), self.scope.path, self.size, cap, cost, True, detail
+            )
         )
         return line
 
@@ -117,8 +138,9 @@ class ModelCall:
         guardrails = self.scope.run.guardrails
         return (
             bool(self.scope.run.listener)
+            and self.purpose != "compaction"
             and not guardrails.at("output")
-            and not (self.scope.within and guardrails.at("result"))
+            and not (self.scope.within and (guardrails.at("result") or self.scope.check))
         )
 
     def _on_text(self, text: str) -> None:

@@ -6,6 +6,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -19,6 +20,7 @@ from teamgraph.state.limits import Price
 UNKNOWN_MODEL_REPLY = 4_096  # servers refuse a cap above the model's own, so it starts low and grows
 REASONING_REPLY = 32_768
 LONGEST_REPLY = 131_072
+SMALLEST_WINDOW = 1_000
 CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict")
 
 
@@ -35,8 +37,24 @@ class Model:
         self.output_cap: int = own_cap or min(known_cap or guess, REASONING_REPLY)
         self._highest_cap: int = own_cap or known_cap or LONGEST_REPLY
         self._first_cap = self._accepted_cap = self.output_cap
+        self._learned_window: int | None = None
         self._next_call = 0.0
         self._by_loop: dict[asyncio.AbstractEventLoop, BaseChatModel] = {}
+
+    @cached_property
+    def takes_tools(self) -> bool:
+        return type(self.chat).bind_tools is not BaseChatModel.bind_tools
+
+    def window(self, given: int | None) -> int | None:
+        known = given or (self.chat.profile or {}).get("max_input_tokens")
+        return min(filter(None, [known, self._learned_window]), default=None)
+
+    def overflowed(self, needed: int, stated: int | None, given: int | None) -> int:
+        """Learn the window from a request that was too long: as the provider stated it, unless that was known."""
+        known = self.window(given)
+        guess = min(needed, known or needed) * 3 // 4
+        self._learned_window = max(stated if stated and (known is None or stated < known) else guess, SMALLEST_WINDOW)
+        return self._learned_window
 
     def raise_cap(self, reached: int) -> bool:
         """A reply was cut off by the default cap. Returns whether another try would have more room."""

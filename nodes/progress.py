@@ -4,22 +4,36 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from itertools import takewhile
+from typing import NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
-from teamgraph.nodes.replies import calls_of, refusals
+from teamgraph.nodes.replies import accepted_calls, refusals
 
 WARN_AT = 3
 STOP_AT = 4
+STOP_ERRORS_AT = 6
 WARNING = (
     "\n\nWarning: you are repeating this call and getting the same result. "
     "Do something else or give your answer now, or the run will be stopped."
 )
 
 
+class Repeats(NamedTuple):
+    level: int
+    """To compare with WARN_AT and STOP_AT."""
+    times: int
+    tool: str
+
+
+def is_request(message: BaseMessage) -> bool:
+    """Whether it begins a turn: a message from the user, or a task."""
+    return isinstance(message, HumanMessage) and not message.response_metadata.get("note")
+
+
 def current_turn(log: Sequence[BaseMessage]) -> list[BaseMessage]:
     """What has happened since the user's message, or since the task was given."""
-    since = takewhile(lambda m: not isinstance(m, HumanMessage) or m.response_metadata.get("note"), reversed(log))
+    since = takewhile(lambda message: not is_request(message), reversed(log))
     return list(since)[::-1]
 
 
@@ -35,26 +49,32 @@ def attempts(turn: Sequence[BaseMessage]) -> list[str | None]:
     return found
 
 
-def repeats(turn: Sequence[BaseMessage]) -> tuple[int, str]:
+def repeats(turn: Sequence[BaseMessage]) -> Repeats:
     """How often the most repeated call of the last reply has had the same result, with nothing new in between."""
     results = {message.tool_call_id: message for message in turn if isinstance(message, ToolMessage)}
-    seen: set[tuple[str | None, str, str, str]] = set()
-    counts: Counter[tuple[str | None, str, str, str]] = Counter()
-    most = 0, ""
+    totals: Counter[tuple[str | None, str, str, str]] = Counter()
+    streaks: Counter[tuple[str | None, str, str, str]] = Counter()
+    made = set()
     for reply in turn:
-        if not isinstance(reply, AIMessage):
-            continue
-        made = {
-            (reply.name, tool, json.dumps(args, sort_keys=True, default=str), _result(results[call]))
-            for call, tool, args in calls_of(reply)
-            if call not in refusals(reply)
-        }
-        if not made <= seen:
-            seen |= made
-            counts.clear()
-        counts.update(made)
-        most = max(((counts[call], call[1]) for call in made), default=(0, ""))
-    return most
+        if isinstance(reply, AIMessage):
+            made = {
+                (reply.name, tool, json.dumps(args, sort_keys=True, default=str), _result(results[call]))
+                for _, call, tool, args in accepted_calls(reply)
+            }
+            if not made <= totals.keys():
+                streaks.clear()
+            streaks.update(made)
+            totals.update(made)
+
+    def level(call: tuple[str | None, str, str, str]) -> int:
+        """The same error counts with other calls in between too, but stops the run later."""
+        errors = totals[call] if call[3].startswith("Error") else 0
+        return max(streaks[call], STOP_AT if errors >= STOP_ERRORS_AT else min(errors, WARN_AT))
+
+    if not made:
+        return Repeats(0, 0, "")
+    worst = max(made, key=lambda call: (level(call), call[1]))
+    return Repeats(level(worst), totals[worst], worst[1])
 
 
 def warned(result: ToolMessage) -> ToolMessage:

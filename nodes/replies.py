@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, AIMessageChunk, ToolCall
 
 from teamgraph.nodes.names import made_usable
-from teamgraph.nodes.view import sendable
+from teamgraph.nodes.prompts import sendable
 
 CUT_OFF = "Your reply was cut off before its end, so none of it was used. Try again, more briefly."
 NOT_AN_OBJECT = "The arguments were not a valid JSON object. Send the call again."
@@ -60,6 +60,11 @@ def refusals(reply: AIMessage) -> dict[str, str]:
 def calls_of(reply: AIMessage) -> list[tuple[str, str, dict[str, Any]]]:
     """The id, the tool and the arguments of each call."""
     return [(str(call["id"]), call["name"], call["args"]) for call in reply.tool_calls]
+
+
+def accepted_calls(reply: AIMessage) -> list[tuple[int, str, str, dict[str, Any]]]:
+    """The calls that may run, each after its place in the reply."""
+    return [(index, *call) for index, call in enumerate(calls_of(reply)) if call[0] not in refusals(reply)]
 
 
 def new_call_id() -> str:

@@ -1,7 +1,6 @@
 """Gives every call of a reply exactly one result, from the journal, and then makes the handoff."""
 
 import json
-import time
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -10,46 +9,54 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
-from teamgraph.nodes import progress, view
-from teamgraph.nodes.replies import calls_of, refusals
+from teamgraph.nodes import handoffs, progress, prompts
+from teamgraph.nodes.replies import accepted_calls, calls_of, refusals
 from teamgraph.nodes.role import Role
 from teamgraph.nodes.scope import Scope, unpack
+from teamgraph.nodes.spilling import spilled
 from teamgraph.state.errors import InvalidState, choices
-from teamgraph.state.events import HandedOff
-from teamgraph.state.records import Entry, Line
+from teamgraph.state.records import Entry
 from teamgraph.state.schema import CHANGES, StateSchema, Values
 
 UNKNOWN = "The outcome is unknown: the call was started, and may or may not have taken effect. Do not simply repeat it."
+REJECTIONS = {
+    "approval": "A person rejected this call.",
+    "question": "A person declined to answer, so the call ended at its question.",
+    "unknown_outcome": "A person found that this call did not take effect.",
+}
 
 
 async def results_step(role: Role, values: Values, runtime: Runtime[Scope]) -> Command[str]:
-    scope = unpack(runtime)[0]
-    return scope.command(*conclude(scope, role, values))
+    scope, step, _ = unpack(runtime)
+    return scope.command(*await conclude(scope, role, values, step))
 
 
-def conclude(scope: Scope, role: Role, values: Values) -> tuple[list[Values], str]:
-    """The updates that close the last reply, all of whose calls are done, and who goes next."""
-    run, reply = scope.run, values["messages"][-1]
-    accepted = (call for call in calls_of(reply) if call[0] not in refusals(reply))
-    handoff, target = next(
-        ((call, role.handoffs[tool]) for call, tool, _ in accepted if tool in role.handoffs), ("", role.name)
-    )
-    if handoff:
-        _hand_off(scope, role, handoff, target)
+async def conclude(scope: Scope, role: Role, values: Values, step: str) -> tuple[list[Values], str]:
+    """The updates that close the last reply, all of whose other calls are done, and who goes next."""
+    run, log = scope.run, values["messages"]
+    reply, calls = log[-1], calls_of(log[-1])
+    handoff = next((call for call in accepted_calls(reply) if call[2] in role.handoffs), None)
+    goes = handoff and await handoffs.prepare(scope, role, values, step, *handoff)
 
-    entries = [run.journal[call] for call, _, _ in calls_of(reply) if call in run.journal]
-    updates, failed = merge(run.schema, values, entries)
+    updates, failed = merge(run.schema, values, [run.journal[call] for call, _, _ in calls if call in run.journal])
     for entry in failed:
         run.lease.save(entry)
-    results = [
-        ToolMessage(f"Transferred to {target}.", tool_call_id=call, name=tool)
-        if call == handoff
-        else result_message(reply, call, tool, run.journal)
-        for call, tool, _ in calls_of(reply)
-    ]
-    if progress.repeats([*progress.current_turn(values["messages"]), *results])[0] >= progress.WARN_AT:
+    results, most_chars = [], role.result_chars(run.limits, len(calls))
+    for call, tool, _ in calls:
+        if handoff and goes and call == handoff[1]:
+            results.append(ToolMessage(f"Transferred to {role.handoffs[tool]}.", tool_call_id=call, name=tool))
+        elif call in run.journal and "read_artifact" in role.specs:
+            results.append(
+                await spilled(scope, run.journal[call], result_message(reply, call, tool, run.journal), most_chars)
+            )
+        else:
+            results.append(result_message(reply, call, tool, run.journal))
+    if progress.repeats([*progress.current_turn(log), *results]).level >= progress.WARN_AT:
         results[-1] = progress.warned(results[-1])
-    return [{"messages": results, **({"agent": target} if handoff else {})}, *with_changes(scope, updates)], target
+    closing: Values = {"messages": results}
+    if handoff and goes:
+        closing |= handoffs.hand_off(scope, role, *handoff[1:3], values | {"messages": [*log, *results]})
+    return [closing, *with_changes(scope, updates)], closing.get("agent", role.name)
 
 
 def with_changes(scope: Scope, updates: list[Values]) -> list[Values]:
@@ -71,7 +78,7 @@ def merge(schema: StateSchema[Any], values: Values, entries: list[Entry]) -> tup
             values = schema.apply(values, entry.updates)
         except InvalidState as error:
             told = f"It ran to its end, but its changes to the state were dropped: {error}. It returned: "
-            failed.append(replace(entry, outcome="dropped", result=told + view.as_text(entry.result), updates=()))
+            failed.append(replace(entry, outcome="dropped", result=told + prompts.as_text(entry.result), updates=()))
         else:
             updates += entry.updates
             written |= fields
@@ -81,21 +88,22 @@ def merge(schema: StateSchema[Any], values: Values, entries: list[Entry]) -> tup
 def result_message(reply: AIMessage, call: str, tool: str, journal: Mapping[str, Entry]) -> ToolMessage:
     """What the model is told of a call. It is truthful also for a call that was abandoned half-way."""
     entry, content = journal.get(call), "Not run."
+    if entry and entry.collects and entry.outcome == "error":
+        entry = journal[entry.collects]
     if call in refusals(reply):
         content = f"Not run. {refusals(reply)[call]}"
+    elif entry and entry.outcome == "ok" and tool.startswith("transfer_to_") and entry.result is None:
+        content = "The handoff was not completed, although its callback had run."
     elif entry and entry.outcome == "ok":
-        content = view.as_content(entry.result)
+        content = prompts.as_content(entry.result)
         if entry.edited:
-            content = f"The approver changed the arguments to {_json(entry.args)}. Result: {view.as_text(content)}"
+            content = f"The approver changed the arguments to {_json(entry.args)}. Result: {prompts.as_text(content)}"
         return ToolMessage(content, tool_call_id=call, name=tool)
     elif entry and entry.worker:
         ending = f"The task failed: {entry.result}" if entry.outcome else "The task was abandoned before it finished."
         content = ending + (f"\nIt had found:\n{entry.found}" if entry.found else "") + effects_of(entry, journal)
     elif entry and entry.outcome == "rejected":
-        refusal = (
-            "A person found that this call did not take effect." if entry.effect else "A person rejected this call."
-        )
-        content = f"{refusal} {view.as_text(entry.result or '')}".strip()
+        content = f"{REJECTIONS[entry.rejected or 'approval']} {prompts.as_text(entry.result or '')}".strip()
     elif entry and (entry.outcome == "unknown" or (entry.effect and not entry.outcome)):
         content = UNKNOWN
     elif entry and entry.outcome:
@@ -110,21 +118,9 @@ def effects_of(task: Entry, journal: Mapping[str, Entry]) -> str:
     effects = [
         f"\n- {entry.tool}({_json(entry.args)}): {outcomes.get(entry.outcome or '', 'outcome unknown')}"
         for entry in sorted(inside, key=lambda entry: entry.order)
-        if entry.effect and entry.outcome != "rejected"
+        if entry.effect and entry.rejected != "unknown_outcome"
     ]
     return "\nIt had made these calls with side effects:" + "".join(effects) if effects else ""
-
-
-def _hand_off(scope: Scope, role: Role, call: str, target: str) -> None:
-    run, made = scope.run, scope.run.handoffs[role.name]
-    if call not in made:
-        if sum(map(len, run.handoffs.values())) >= run.limits.handoffs:
-            run.stop(f"the run reached Limits(handoffs={run.limits.handoffs})")
-        if len(made) >= role.own_limits.get("handoffs", float("inf")):
-            scope.give_up(f"the agent {role.name!r} reached Limits(handoffs={role.own_limits['handoffs']})")
-        made.add(call)
-        run.lease.log(Line(call, "handoff", role.name, time.time(), scope.path, detail={"to": target}))
-    run.emit(HandedOff(role.name, scope.task, target))
 
 
 def _json(args: dict[str, Any]) -> str:

@@ -2,68 +2,104 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
+from langgraph.pregel import Pregel
 from langgraph.runtime import Runtime
 from langgraph.types import Command, Interrupt
 from pydantic import BaseModel
 
-from teamgraph.checkpoints.lease import Lease
+from teamgraph.checkpoints import SQLCheckpointer
+from teamgraph.checkpoints.lease import LEASE, Lease
+from teamgraph.checkpoints.shelf import Shelf
 from teamgraph.nodes.budget import Budget
 from teamgraph.state.errors import SetupError
 from teamgraph.state.events import Event
 from teamgraph.state.limits import Limits
 from teamgraph.state.records import Entry
 from teamgraph.state.schema import StateSchema, Values
+from teamgraph.state.shared import Item
 
 if TYPE_CHECKING:
     from teamgraph.nodes.guardrails import Guardrails
+    from teamgraph.nodes.role import Role
+
+STEPS = 10**9  # LangGraph's own bound is never the one that ends a run: Limits.turns is
 
 
 class TaskFailed(Exception):
-    """Ends a delegated task as a failed result, or at the top level the run."""
+    """Ends a task as a failed result, or at the top level the run."""
 
 
-@dataclass
+@dataclass(frozen=True)
+class Crew:
+    """A team as it was built: what all its runs have in common."""
+
+    roles: Mapping[str, "Role"]
+    outputs: Mapping[str, type[BaseModel]]
+    descriptions: Mapping[str, str]
+    name_of: Callable[[Any], str]
+    graphs: Mapping[str, Pregel[Any, Any, Any, Any]]
+    """Of the members that can be given a task."""
+    schema: StateSchema[Any]
+    guardrails: "Guardrails"
+    saver: SQLCheckpointer
+    shelf: Shelf
+    has_views: bool
+    has_plan: bool
+
+
 class Running:
     """One stretch of a run, from taking the lease to releasing it."""
 
-    lease: Lease
-    limits: Limits
-    schema: StateSchema[Any]
-    guardrails: "Guardrails"
-    outputs: dict[str, type[BaseModel]]
-    deps: Any
-    listener: Callable[[Event], None] | None
-    after_stop: bool
-    """Whether a person chose to go on after a stop or a failure, which earns each task one more model call."""
-    stop_reason: str | None = None
-    out_of_budget: bool = False
-    went_on: set[str] = field(default_factory=set)
-
-    def __post_init__(self) -> None:
-        ledger = self.lease.run.ledger.values()
-        self.budget = Budget(self.limits, ledger)
+    def __init__(
+        self, crew: Crew, lease: Lease, limits: Limits, deps: Any, listener: Callable[[Event], None] | None
+    ) -> None:
+        self.crew, self.lease, self.limits, self.deps, self.listener = crew, lease, limits, deps, listener
+        self.schema, self.guardrails, ledger = crew.schema, crew.guardrails, lease.run.ledger.values()
+        self.budget = Budget(limits, ledger)
         self.replies: dict[str, AIMessage] = {
             line.detail["node"]: line.detail["reply"] for line in ledger if "reply" in line.detail
         }
-        self._slots: dict[Any, asyncio.Semaphore] = {}
         self.handoffs: dict[str, set[str]] = defaultdict(set)
         for line in ledger:
             if line.kind == "handoff":
                 self.handoffs[line.agent].add(line.id)
+        self.stop_reason: str | None = None
+        self.out_of_budget = False
+        self.halted: set[str] = set()
+        """The tasks that must begin nothing new."""
+        self.went_on: set[str] = set()
+        """The conversations that have had a reply in this stretch."""
+        self.loading: dict[Any, asyncio.Future[Any]] = {}
+        """Reads that parallel tasks share."""
+        self.posts: dict[tuple[str, str], list[Item]] = {}
+        self._slots: dict[Any, asyncio.Semaphore] = {}
 
     @property
     def journal(self) -> dict[str, Entry]:
         return self.lease.run.journal
 
+    def config(self, extra: Mapping[str, Any] | None = None) -> RunnableConfig:
+        """With the run's id in its metadata, LangGraph resumes a graph that has had this input before."""
+        return {
+            "configurable": {"thread_id": self.lease.thread, LEASE: self.lease, **(extra or {})},
+            "metadata": {"run_id": self.lease.run.id},
+            "recursion_limit": STEPS,
+        }
+
     def emit(self, event: Event) -> None:
         if self.listener:
             self.listener(event)
+
+    def posted(self, item: Item) -> None:
+        if item.kind in ("plan", "decision", "topic"):
+            self.posts.setdefault((item.kind, item.name), []).append(item)
 
     def slots(self, key: Any, size: int) -> asyncio.Semaphore:
         return self._slots.get(key) or self._slots.setdefault(key, asyncio.Semaphore(size))
@@ -73,17 +109,20 @@ class Running:
         self.stop_reason = self.stop_reason or reason
         pause()
 
-    def pause_if_stopped(self) -> None:
-        if self.stop_reason:
-            pause()
-
 
 @dataclass(frozen=True)
 class Scope:
-    """Where in the run a node is: in the conversation, or in a delegated task."""
+    """Where in the run a node is: in the conversation, or in a task."""
 
     run: Running
     within: Entry | None = None
+    delegations: int = 0
+    """How many of the tasks around it were asked for by a model."""
+    again: bool = False
+    """Whether it had stopped or failed, and was told to go on. That earns it one more try."""
+    inherited: Sequence[BaseMessage] = ()
+    check: Callable[..., Any] | None = None
+    background: dict[str, asyncio.Task[Entry]] = field(default_factory=dict)
 
     @property
     def path(self) -> str:
@@ -97,11 +136,23 @@ class Scope:
     def depth(self) -> int:
         return self.path.count("/")
 
+    @property
+    def is_stopped(self) -> bool:
+        return bool(self.run.stop_reason or (self.run.halted and self.run.halted.intersection(self.path.split("/"))))
+
+    def pause_if_stopped(self) -> None:
+        if self.is_stopped:
+            pause()
+
+    def opening(self, member: str, values: Values) -> Values:
+        """What a member's first step stores: that it has control, and the defaults of fields that have no value yet."""
+        return self.run.schema.missing(values) | ({} if values.get("agent") == member else {"agent": member})
+
     def command(self, updates: list[Values], goto: Any = ()) -> Command[str]:
         return Command(update=self.run.schema.writes(updates), goto=goto)
 
     def give_up(self, reason: str) -> NoReturn:
-        """A worker fails alone. The conversation stops, and can be resumed."""
+        """A task fails alone. The conversation stops, and can be resumed."""
         if self.within:
             raise TaskFailed(reason)
         self.run.stop(reason)

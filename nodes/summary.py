@@ -2,12 +2,13 @@
 
 from langchain_core.messages import HumanMessage
 
-from teamgraph.nodes import progress, view
+from teamgraph.nodes import progress, prompts
+from teamgraph.nodes.asking import instructions
 from teamgraph.nodes.budget import Exhausted
-from teamgraph.nodes.model_call import ModelCall
-from teamgraph.nodes.model_step import instructions
+from teamgraph.nodes.model_call import ModelCall, Overflow
 from teamgraph.nodes.role import Role
 from teamgraph.nodes.scope import Scope, TaskFailed
+from teamgraph.nodes.sight import Sight
 from teamgraph.state.schema import Values
 
 REQUEST = (
@@ -19,21 +20,22 @@ MOST_CHARS = 60_000
 
 async def sum_up(scope: Scope, role: Role, values: Values) -> str | None:
     """The summary stays out of the log, so that a resume goes on exactly where the run stopped."""
-    run, log = scope.run, values["messages"]
+    run, seen = scope.run, Sight(role.name, values, ()).seen
+    request_seen = next(filter(progress.is_request, reversed(seen)), HumanMessage("(not shown)"))
     tasks = sorted((entry for entry in run.journal.values() if entry.worker), key=lambda entry: entry.order)
-    found = [(entry, view.as_text(entry.result) if entry.outcome == "ok" else entry.found) for entry in tasks]
+    found = [(entry, prompts.as_text(entry.result) if entry.outcome == "ok" else entry.found) for entry in tasks]
     if not (
         lines := [f"{e.worker} ({'done' if e.outcome == 'ok' else 'unfinished'}): {text}" for e, text in found if text]
     ):
         return None
-    request, system = log[-len(progress.current_turn(log)) - 1].text[:2_000], instructions(scope, role, values)
-    room = min(run.budget.tokens_left * view.BYTES_PER_TOKEN // 2 - len(request) - len(system), MOST_CHARS)
+    request, system = request_seen.text[:2_000], await instructions(scope, role, values)
+    room = min(run.budget.tokens_left * prompts.BYTES_PER_TOKEN // 2 - len(request) - len(system), MOST_CHARS)
     for chars in room, room // 4:  # it may be the cost that is short, not the tokens
         findings = "\n\n".join(line[: max(chars // len(lines), 60)] for line in lines)
         message = HumanMessage(REQUEST.format(request=request, findings=findings))
         try:
-            reply = await ModelCall(scope, role, "", system, [message], summing_up=True).reply()
-        except Exhausted:
+            reply = await ModelCall(scope, role, "", system, [message], purpose="summary").reply()
+        except (Exhausted, Overflow):
             continue
         except TaskFailed:
             break

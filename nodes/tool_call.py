@@ -11,7 +11,7 @@ from typing import Any
 
 from langgraph.errors import GraphInterrupt
 
-from teamgraph.nodes import faults, view
+from teamgraph.nodes import faults, prompts
 from teamgraph.nodes.context import Context
 from teamgraph.nodes.functions import Died, Invocation, Outcome
 from teamgraph.nodes.guardrails import objection
@@ -33,15 +33,14 @@ class ToolRun:
     tool: Tool[..., Any]
     values: Values
     limits: Limits
-    keep: Callable[[Any], Any] = view.as_content
+    keep: Callable[[Any], Any] = prompts.as_content
     """Turns what the function returned into what the journal stores."""
 
     async def advance(self, entry: Entry) -> None:
         """Take the call as far as it can go: to its end, or to a question for a person."""
-        run = self.scope.run
         if entry.state != "open":
             return
-        run.pause_if_stopped()
+        self.scope.pause_if_stopped()
         call = Call(entry.id, entry.agent, entry.tool, entry.args)
         if entry.edited and (reason := await objection(self.scope, "tool_call", call, self.values, entry.agent)):
             self._save(entry.done("error", f"The approver changed the arguments, and they are not allowed: {reason}"))
@@ -99,7 +98,7 @@ class ToolRun:
     async def _attempt(self, entry: Entry) -> tuple[Entry | None, BaseException | None]:
         """The entry to journal, unless that is done already, and the error if there was one."""
         context, seconds = (
-            Context(self.scope, self.values, entry.agent, entry.id),
+            Context(self.scope, self.values, entry.agent, entry),
             self.tool.timeout or self.limits.tool_seconds,
         )
         invocation: Invocation | None = None

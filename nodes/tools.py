@@ -7,7 +7,6 @@ from typing import Annotated, Any, Generic, ParamSpec, TypeVar, overload
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, ToolException
 from langchain_core.utils.function_calling import convert_to_openai_tool
-from langgraph.types import interrupt
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
 
 from teamgraph.nodes.context import Context
@@ -30,17 +29,23 @@ class Tool(Generic[P, R]):
         idempotent: bool = False,
         approval: bool | Callable[..., bool] = False,
         timeout: float | None = None,
+        description: str | None = None,
+        untyped: bool = False,
     ) -> None:
+        """`untyped` allows parameters without annotations, for a member: no model has to fill them in."""
         self.function: Any = function
+        self.options: dict[str, Any] = {"idempotent": idempotent, "approval": approval, "timeout": timeout}
         if isinstance(function, BaseTool):
             self.name, self._context = usable(name or function.name, "a tool", MAX_TOOL_NAME), None
             self._arguments, self.spec = _langchain_schema(function, self.name)
         elif callable(function) and not isinstance(function, type):
             self.name = usable(name or getattr(function, "__name__", repr(function)), "a tool", MAX_TOOL_NAME)
             self._context = context_parameter(function)
-            self._arguments, self.spec = _function_schema(function, self.name, self._context)
+            self._arguments, self.spec = _function_schema(function, self.name, self._context, untyped)
         else:
             raise SetupError(f"{function!r} is not a tool. Use a function, a @tool function or a LangChain tool.")
+        if description is not None:
+            self.spec["function"]["description"] = description
         if timeout is not None and not timeout > 0:
             raise SetupError(f"The timeout of {self.name!r} must be a positive number of seconds, not {timeout!r}.")
         self.idempotent, self.timeout = idempotent, timeout
@@ -144,7 +149,7 @@ def spec(name: str, description: str, parameters: dict[str, Any]) -> dict[str, A
 
 
 def _function_schema(
-    function: Callable[..., Any], name: str, context: str | None
+    function: Callable[..., Any], name: str, context: str | None, untyped: bool
 ) -> tuple[type[BaseModel] | None, dict[str, Any]]:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise SetupError(f"The tool {name!r} is a generator. A tool returns its result.")
@@ -155,10 +160,10 @@ def _function_schema(
         where = f"The tool {name!r} has no usable schema: its parameter {parameter.name!r}"
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise SetupError(f"{where} cannot be passed by name. List each parameter, with no * or /.")
-        if parameter.annotation is parameter.empty:
+        if parameter.annotation is parameter.empty and not untyped:
             raise SetupError(f"{where} needs an annotation, such as str, int, float, bool, a list or a pydantic model.")
         try:
-            annotation = resolve(parameter.annotation, function)
+            annotation = Any if parameter.annotation is parameter.empty else resolve(parameter.annotation, function)
         except NameError as error:
             raise SetupError(f"{where} has an annotation that its module does not define: {error}.") from None
         # Aliases, because a parameter may be called `json` or `schema`, and a pydantic field may not.
@@ -204,9 +209,3 @@ def _content(message: Any) -> Any:
     if message.status == "error":
         raise ToolException(message.text)
     return message.content
-
-
-@tool(idempotent=True)
-async def ask_user(question: str) -> Any:
-    """Ask the user a question, and wait for the answer."""
-    return interrupt(question)

@@ -33,6 +33,20 @@ class UnknownThread(TeamError, LookupError):
     """The database holds no such thread."""
 
 
+class UnknownArtifact(TeamError, LookupError):
+    """The thread has no such artifact."""
+
+
+class WriteConflict(TeamError):
+    """A blackboard key has changed since it was read. `value` and `version` are the current ones."""
+
+    def __init__(self, key: str, value: Any, version: int) -> None:
+        super().__init__(
+            f"Not written: {key!r} is now at version {version}, with the value {value!r}. Start from that."
+        )
+        self.key, self.value, self.version = key, value, version
+
+
 class WrongUser(TeamError, PermissionError):
     """The thread belongs to another user."""
 

@@ -49,6 +49,13 @@ class HandedOff(Event):
 
 
 @dataclass(frozen=True)
+class Compacted(Event):
+    """Older messages were summed up, to keep the agent's prompt inside its window."""
+
+    messages: int
+
+
+@dataclass(frozen=True)
 class TaskStarted(Event):
     input: str
 

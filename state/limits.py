@@ -30,6 +30,10 @@ class Limits(BaseModel):
     """Tasks at once on each level of delegation, and tool calls at once in one reply."""
     output_tokens: PositiveInt | None = None
     """The cap on one reply. By default it is taken from the model."""
+    context_tokens: int | None = Field(default=None, ge=1_000)
+    """The model's window. By default it is taken from the model's profile, or learned from an overflow."""
+    result_tokens: int = Field(default=10_000, ge=100)
+    """A larger result of a tool or a worker becomes an artifact. A small window lowers this."""
     requests_per_minute: PositiveFloat | None = None
     """For each model, shared by all of a `Team`'s runs and workers."""
     retries: NonNegativeInt = 3

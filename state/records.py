@@ -34,6 +34,13 @@ class Entry:
     """Who gave a task's answer: the worker, or an agent that it handed off to."""
     found: str | None = None
     """What the worker of an unfinished task had found."""
+    tries: int = 0
+    decisive: bool = False
+    """Whether this task's failure made its pattern fail, so that it is what a resume should try again."""
+    background: dict[str, Any] | None = None
+    """Of a background task: its number, its arguments, and the step that started it."""
+    collects: str | None = None
+    """The background task that this call collected or cancelled."""
     at: float = 0
     seconds: float = 0
     state: Literal["open", "waiting", "started", "done"] = "open"
@@ -43,6 +50,7 @@ class Entry:
     note: str = ""
     answers: tuple[Any, ...] = ()
     approved: bool = False
+    rejected: PendingKind | None = None
     edited: bool = False
     effect: bool = False
     """Whether a tool with side effects was started."""
@@ -90,7 +98,7 @@ class Entry:
             case "respond":
                 return self.opened(answers=(*self.answers, answer.value))
             case "reject":
-                return self.done("rejected", answer.value)
+                return self.done("rejected", answer.value, rejected=self.kind)
 
     def as_pending(self, thread: str) -> Pending:
         assert self.pending and self.kind

@@ -19,7 +19,10 @@ Reducer: TypeAlias = Callable[[Any, Any], Any]
 
 # The team's own channels. No field of a pydantic model begins with an underscore.
 CHANGES = "_changes"
+GRANTS = "_grants"
+INPUT = "_input"
 OUTPUT = "_output"
+SUMMARIES = "_summaries"
 
 
 class StateSchema(Generic[StateT]):
@@ -39,7 +42,10 @@ class StateSchema(Generic[StateT]):
             "messages": Annotated[list[BaseMessage], operator.add],
             "agent": str,
             CHANGES: Annotated[list[Values], operator.add],
+            GRANTS: Annotated[list[Any], operator.add],
+            INPUT: Any,
             OUTPUT: Any,
+            SUMMARIES: Any,
         }
         for name in self.fields:
             hints[name] = Annotated[object, _from_default(self.reducers[name])] if name in self.reducers else Any
@@ -63,7 +69,10 @@ class StateSchema(Generic[StateT]):
 
     def writes(self, updates: Iterable[Mapping[str, Any]]) -> list[tuple[str, Any]]:
         """Updates as channel writes: all of them where there is a reducer, else the last."""
-        pairs, merged = [pair for update in updates for pair in update.items()], {"messages", CHANGES, *self.reducers}
+        pairs, merged = (
+            [pair for update in updates for pair in update.items()],
+            {"messages", CHANGES, GRANTS, *self.reducers},
+        )
         last = {name: value for name, value in pairs if name not in merged}
         return [pair for pair in pairs if pair[0] in merged] + list(last.items())
 

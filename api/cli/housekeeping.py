@@ -13,10 +13,8 @@ from teamgraph.state.errors import InvalidInput, choices
 
 def cancel(thread: Thread, db: Db = None, schema: Schema = None, prefix: Prefix = PREFIX) -> None:
     """Stop a thread's run, in whichever process it is."""
-    from teamgraph.checkpoints import cancelling
-
     with opened(db, schema, prefix) as saver:
-        status = cancelling.cancel(saver.runs, thread)
+        status = saver.cancel(thread)
     say(f"Thread {one_line(thread)} " + ("was asked to stop." if status == "running" else f"is {status}."))
 
 

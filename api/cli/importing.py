@@ -13,7 +13,7 @@ from typer import Argument, Option
 from teamgraph.cli.databases import has_table, url_of
 from teamgraph.cli.housekeeping import count
 from teamgraph.cli.options import PREFIX, Db, Prefix, Schema
-from teamgraph.cli.targets import environment, load, look_in
+from teamgraph.cli.targets import load, look_in
 from teamgraph.cli.terminal import say
 from teamgraph.state.errors import InvalidInput, SetupError
 
@@ -59,9 +59,9 @@ def _named(stack: ExitStack, source: str) -> Any:
 def _stored(stack: ExitStack, source: str, schema: str | None, prefix: str) -> Any:
     from teamgraph.checkpoints import SQLCheckpointer
 
-    key = os.environ.get("TEAMGRAPH_SOURCE_KEY")
-    with environment({} if key is None else {"TEAMGRAPH_KEY": key}):
-        ours = stack.enter_context(SQLCheckpointer(url_of(source), schema=schema, prefix=prefix))
+    given = os.environ.get("TEAMGRAPH_SOURCE_KEY")
+    key: Any = None if given is None else given or False
+    ours = stack.enter_context(SQLCheckpointer(url_of(source), schema=schema, prefix=prefix, key=key))
     if has_table(ours, ours.database.tables.threads.name):
         return ours
     if schema or not has_table(ours, "checkpoints"):

@@ -54,7 +54,8 @@ class Endpoint:
         from langchain_openai import ChatOpenAI
 
         settings: dict[str, Any] = {"model": name, "base_url": self.url, "api_key": "unused"}
-        return ChatOpenAI(**settings | {"use_responses_api": False} | options)
+        settings |= {"use_responses_api": False} | options
+        return ChatOpenAI(**settings)
 
 
 class _Server(ThreadingHTTPServer):

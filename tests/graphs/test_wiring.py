@@ -38,7 +38,7 @@ def transfer_to_b() -> str: ...
         (lambda: team(Agent("a", handoffs=["b", "b"]), Agent("b")), "hands off to 'b' twice"),
         (lambda: Agent("a", handoffs="triage"), r"must be a list, such as \['triage'\]"),
         (lambda: team("a"), "'a' cannot be a member"),
-        (lambda: team(fine), "'fine' must take its task as one str"),
+        (lambda: team(transfer_to_b), "'transfer_to_b' must take its input as one parameter"),
         (lambda: team(Agent("a", tools=[fine, fine])), "two tools named 'fine'"),
         (lambda: team(Agent("a", tools=[transfer_to_b], handoffs=[Agent("b")])), "two tools named 'transfer_to_b'"),
         (lambda: Agent("a", tools=[unannotated]), "'unannotated' has no usable schema: its parameter 'order' needs"),

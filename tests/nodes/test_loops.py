@@ -49,6 +49,19 @@ def test_checking_again_after_new_work_or_a_new_message_is_no_loop():
     assert not any(warnings(model))
 
 
+def test_the_same_error_is_a_loop_whatever_comes_in_between():
+    def book() -> str:
+        return "Error: the amounts do not add up"
+
+    def think(thought: int) -> str:
+        return ""
+
+    work = [reply for n in range(6) for reply in (call("think", thought=n), call("book"))]
+    team, model = scripted(Agent("a", tools=[book, think]), *work)
+    assert team.run("Go").reason == "a loop: book was called 6 times with the same result"
+    assert warnings(model).index(True) == 6
+
+
 def test_a_rejected_action_is_not_put_to_the_person_again():
     @tool(approval=True)
     def refund(amount: int) -> str:

@@ -54,6 +54,8 @@ def upgrade(prefix: str, schema: str | None, key_check: str) -> None:
     )
     counts = {"input_tokens": BigInteger, "output_tokens": BigInteger, "estimated": Boolean}
     owned("ledger", {"run": Key, "id": Key}, {"kind": Text, "agent": Text, "at": Double} | counts, Column("cost", Text))
+    shelved = {"op": Key, "step": Key, "at": Double, "value": LargeBinary}
+    owned("shelf", {"kind": Key, "name": Key, "version": Integer}, shelved)
 
     index("threads", "owner")
     index("checkpoints", "run")
@@ -61,4 +63,5 @@ def upgrade(prefix: str, schema: str | None, key_check: str) -> None:
     index("runs", "status")
     index("journal", "thread", "run")
     index("journal", "pending")
+    index("shelf", "thread", "op")
     index("journal", "thread", "succeeded")

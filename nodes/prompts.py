@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from pydantic_core import to_json
 
 BYTES_PER_TOKEN = 4
-TOKENS_PER_MESSAGE = 4
+TOKENS_PER_MESSAGE = 14  # roles, names and ids; on the high side, since too low an estimate breaks a limit
 TOKENS_PER_FILE = 1_500
 
 
@@ -48,7 +48,7 @@ def estimate(messages: Sequence[BaseMessage], extra_bytes: int) -> int:
         for block in blocks:
             text = block if isinstance(block, str) else block.get("text")
             if isinstance(text, str):
-                size += len(text) if text.isascii() else len(text.encode())
+                size += len(text) if text.isascii() else len(text.encode(errors="replace"))
             else:
                 size += TOKENS_PER_FILE * BYTES_PER_TOKEN
         if isinstance(message, AIMessage) and message.tool_calls:
@@ -60,6 +60,8 @@ def as_content(value: Any) -> Any:
     """A result as message content: text and content blocks as they are, anything else as JSON."""
     if isinstance(value, str):
         return "".join(value) if type(value) is not str else value
+    if isinstance(value, BaseMessage):
+        return value.content
     if isinstance(value, list) and value and all(map(_is_block, value)):
         return value
     try:
@@ -71,6 +73,12 @@ def as_content(value: Any) -> Any:
 def as_text(value: Any) -> str:
     content = as_content(value)
     return content if isinstance(content, str) else "".join(HumanMessage(content).text)
+
+
+def transcript_line(message: BaseMessage) -> str:
+    calls = message.tool_calls if isinstance(message, AIMessage) else []
+    who = f"result of {message.name}" if isinstance(message, ToolMessage) else message.name or "user"
+    return " ".join([f"{who}: {message.text}", *(f"[calls {call['name']} with {call['args']}]" for call in calls)])
 
 
 def _is_block(item: Any) -> bool:

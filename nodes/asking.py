@@ -1,0 +1,81 @@
+"""Puts an agent's prompt together and asks its model, or makes room first if the prompt would not fit."""
+
+from typing import NamedTuple
+
+from langchain_core.messages import AIMessage, BaseMessage
+
+from teamgraph.nodes import bulletins, compaction
+from teamgraph.nodes.context import Context
+from teamgraph.nodes.functions import context_parameter
+from teamgraph.nodes.model_call import ModelCall, Overflow
+from teamgraph.nodes.role import Role
+from teamgraph.nodes.scope import Scope, TaskFailed
+from teamgraph.nodes.sight import Sight
+from teamgraph.state.schema import Values
+from teamgraph.state.shared import REFERENCE
+
+MOST_OVERFLOWS = 6
+FITS = 0.95
+
+
+class Answer(NamedTuple):
+    reply: AIMessage
+    news: list[BaseMessage]
+    """What the model was told that is not in the log yet."""
+    offered: list[str]
+
+
+async def ask(scope: Scope, role: Role, values: Values, node: str) -> Answer | Values:
+    """The model's reply or, if the step was needed for a summary, the update that stores it."""
+    sight = Sight(role.name, values, scope.inherited)
+    news = await bulletins.news(scope.run, role, sight)
+    system, messages = await instructions(scope, role, values), [*sight.messages, *news]
+    offered = _menu(scope, role, sight, system, messages)
+    call = ModelCall(scope, role, node, system, messages, offered)
+    window, overflowed = role.window(scope.run.limits), False
+    for _ in range(MOST_OVERFLOWS):
+        try:
+            if window and node not in scope.run.replies and (overflowed or call.size > compaction.FULL * window):
+                keep = int(min(compaction.KEPT * window, call.size / 3))
+                if update := await compaction.compact(scope, role, sight, node, window, keep):
+                    return update
+                if call.size > FITS * window:
+                    break
+            return Answer(await call.reply(), news, offered)
+        except Overflow as overflow:
+            window, overflowed = overflow.window, True
+    raise TaskFailed(
+        f"the last message is too large for the model's window: with its instructions and tools, {role.name!r} "
+        f"would be sent about {call.size:,} tokens, and the window is {window:,}. Send a shorter one."
+    )
+
+
+async def instructions(scope: Scope, role: Role, values: Values) -> str:
+    text = role.instructions if isinstance(role.instructions, str) else role.instructions(scope.run.schema.read(values))
+    if not isinstance(text, str):
+        raise TypeError(f"The instructions of {role.name!r} returned {text!r:.60}, not text.")
+    return text
+
+
+def _menu(scope: Scope, role: Role, sight: Sight, system: str, messages: list[BaseMessage]) -> list[str]:
+    """The tools on offer now. One for reading is left out until there is something for it to read."""
+    closed = {tool for tool in role.edges if not _is_open(scope, role, tool, sight)}
+    if not sight.can_search:
+        closed |= role.on_demand & {"search_log"}
+    if REFERENCE not in system and not any(map(_mentions_artifact, messages)):
+        closed |= role.on_demand & {"read_artifact"}
+    return [tool for tool in role.specs if tool not in closed]
+
+
+def _is_open(scope: Scope, role: Role, tool: str, sight: Sight) -> bool:
+    if (condition := role.edges[tool].condition) is None:
+        return True
+    context = Context(scope, sight.values, role.name)
+    return bool(condition(context if context_parameter(condition) else context.state))
+
+
+def _mentions_artifact(message: BaseMessage) -> bool:
+    if REFERENCE in (message.content if isinstance(message.content, str) else message.text):
+        return True
+    calls = message.tool_calls if isinstance(message, AIMessage) else ()
+    return any(call["args"].get("artifacts") or REFERENCE in str(call["args"]) for call in calls if call["args"])

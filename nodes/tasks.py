@@ -1,0 +1,196 @@
+"""One task: a member's graph, with a log of its own, in a checkpoint namespace of its own.
+
+Supervisors and patterns both work by tasks. A task's entry in the journal is its result.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from langchain_core.messages import BaseMessage, HumanMessage
+from langgraph.errors import GraphInterrupt
+from pydantic import BaseModel, ValidationError
+
+from teamgraph.checkpoints.task_saver import FRESH, TASK
+from teamgraph.nodes import prompts
+from teamgraph.nodes.scope import Running, Scope, TaskFailed, pause
+from teamgraph.state.errors import StorageError, TeamChanged, ThreadBusy, explain
+from teamgraph.state.events import TaskFinished, TaskStarted
+from teamgraph.state.records import Entry, TaskResult
+from teamgraph.state.schema import CHANGES, INPUT, OUTPUT, Values
+
+FINDINGS_CHARS = 4_000
+
+
+@dataclass(frozen=True)
+class Job:
+    worker: str
+    input: Any
+    state: Values
+    inherited: Sequence[BaseMessage] = ()
+    check: Callable[..., Any] | None = None
+    delegated: bool = False
+    """Whether a model asked for it, as against a pattern."""
+    again: bool = False
+    """Whether it has failed, and is to go on from where it did."""
+
+
+def task_entry(entry: Entry, job: Job) -> Entry:
+    text = job.input.text if isinstance(job.input, HumanMessage) else prompts.as_text(job.input)
+    return entry if entry.worker else replace(entry, worker=job.worker, args={"task": "".join(text)})
+
+
+async def run_task(scope: Scope, entry: Entry, job: Job) -> Entry:
+    """Take the task to its end and return its entry, or pause. On a resume it goes on from its last step."""
+    if entry.state == "done":
+        return entry
+    run, entry = scope.run, task_entry(entry, job)
+    # Each level has its own slots, or supervisors that wait for their workers could hold them all.
+    async with run.slots(scope.depth, run.limits.concurrency):
+        inner = Scope(
+            run,
+            replace(entry, at=entry.at or time.time()),
+            scope.delegations + job.delegated,
+            job.again,
+            job.inherited,
+            job.check,
+        )
+        inner.pause_if_stopped()
+        return await _work(inner, job)
+
+
+async def _work(scope: Scope, job: Job) -> Entry:
+    run, entry = scope.run, scope.within
+    assert entry
+    own = run.crew.roles[job.worker].own_limits if job.worker in run.crew.roles else {}
+    limit = "seconds" if "seconds" in own else "task_seconds"
+    seconds, began = own.get(limit, run.limits.task_seconds), time.monotonic()
+    fresh = not (entry.id in run.journal and run.journal[entry.id].at)
+    if fresh or job.again:
+        run.lease.save(entry)
+        run.emit(TaskStarted(job.worker, entry.id, entry.args["task"]))
+
+    values, paused = _first_values(entry, job), False
+    try:
+        async with asyncio.timeout(seconds) as timeout, keeping_background(scope):
+            config = run.config({TASK: entry.id, FRESH: fresh})
+            graph: Any = run.crew.graphs[job.worker]
+            async with aclosing(
+                graph.astream(values, config, context=scope, stream_mode="values", durability="sync", version="v2")
+            ) as steps:
+                async for step in steps:
+                    values, paused = step["data"], paused or bool(step["interrupts"])
+        if paused:
+            pause()
+        ended = entry.done(
+            "ok", answer_of(values), found=None, author=values["agent"], updates=tuple(values.get(CHANGES, ()))
+        )
+    except (GraphInterrupt, asyncio.CancelledError):
+        run.lease.save(replace(entry, found=findings(values), seconds=entry.seconds + time.monotonic() - began))
+        raise
+    except (StorageError, ThreadBusy, TeamChanged):
+        raise  # the run's trouble, not this worker's
+    except Exception as error:
+        problem = str(error) if isinstance(error, TaskFailed) else explain(error)
+        problem = f"it reached Limits({limit}={seconds:g})" if timeout.expired() else problem
+        return fail_task(
+            run, replace(entry, found=findings(values), seconds=entry.seconds + time.monotonic() - began), problem
+        )
+    return _finish(run, replace(ended, seconds=entry.seconds + time.monotonic() - began))
+
+
+def fail_task(run: Running, entry: Entry, problem: str) -> Entry:
+    """End a task that is no longer running, and withdraw what it asked."""
+    inside = inside_of(run, entry)
+    if any(other.unsettled for other in inside):
+        pause()  # told that the task failed, a supervisor would order the same effect again
+    for other in inside:
+        if other.pending:
+            run.lease.save(other.opened())
+    return _finish(run, entry.done("error", problem))
+
+
+async def halt(run: Running, entries: Sequence[Entry], workers: Sequence[asyncio.Task[Any]], *, gently: bool) -> None:
+    """Stop tasks. Gently, a tool with side effects that is under way may end first, so that its outcome is known."""
+    ids = {entry.id for entry in entries}
+    run.halted |= ids
+    try:
+        while gently and any(
+            e.state == "started" and ids.intersection(e.task.split("/")) for e in list(run.journal.values())
+        ):
+            await asyncio.sleep(0.01)
+    finally:
+        for worker in workers:
+            worker.cancel()
+        await asyncio.gather(*workers, return_exceptions=True)
+        run.halted -= ids
+
+
+@asynccontextmanager
+async def keeping_background(scope: Scope) -> AsyncIterator[None]:
+    """A conversation that pauses waits for its background tasks to end or pause too. One that breaks off stops them."""
+    try:
+        yield
+        if scope.background:
+            await asyncio.wait(scope.background.values())
+    finally:
+        workers = [scope.background.pop(task) for task in list(scope.background)]
+        for worker in workers:
+            worker.cancel()
+        outcomes = await asyncio.gather(*workers, return_exceptions=True)
+    for outcome in outcomes:
+        if isinstance(outcome, Exception) and not isinstance(outcome, GraphInterrupt):
+            raise outcome
+
+
+def inside_of(run: Running, task: Entry) -> list[Entry]:
+    return [entry for entry in list(run.journal.values()) if entry.task.startswith(f"{task.task}{task.id}/")]
+
+
+def answer_of(values: Values) -> Any:
+    """An agent's answer is the log's last message. Other members may have an object for theirs."""
+    return values[OUTPUT][0] if values.get(OUTPUT) else "".join(values["messages"][-1].text)
+
+
+def typed(answer: Any, agent: str | None, outputs: Mapping[str, type[BaseModel]]) -> Any:
+    """Typed answers are stored as the JSON that the model gave, so that a thread outlives the class."""
+    if (model := outputs.get(agent or "")) is None or not isinstance(answer, str):
+        return answer
+    try:
+        return model.model_validate_json(answer)
+    except ValidationError as error:
+        raise TeamChanged(f"The stored answer of {agent!r} is not a valid {model.__name__}: {explain(error)}") from None
+
+
+def findings(values: Values) -> str | None:
+    """What an unfinished worker had read and said: the beginning of each of its last messages."""
+    said = [message.text.strip() for message in values["messages"][1:] if not isinstance(message, HumanMessage)]
+    latest = [text for text in said if text][-20:]
+    return "\n".join(text[: FINDINGS_CHARS // len(latest)] for text in latest) or None
+
+
+def task_result(entry: Entry, outputs: Mapping[str, type[BaseModel]]) -> TaskResult:
+    result = TaskResult(entry.id, entry.worker or "", entry.args["task"], "partial", entry.found, parent=entry.parent)
+    if entry.outcome == "ok":
+        return replace(result, status="done", output=typed(entry.result, entry.author, outputs))
+    return replace(result, status="failed", error=entry.result) if entry.outcome else result
+
+
+def _first_values(entry: Entry, job: Job) -> Values:
+    content = (
+        job.input.content if isinstance(job.input, HumanMessage) else entry.args["task"].strip() and entry.args["task"]
+    )
+    value = (
+        {} if isinstance(job.input, HumanMessage) or (isinstance(job.input, str) and content) else {INPUT: [job.input]}
+    )
+    return job.state | {"messages": [HumanMessage(content or "(empty)")], "agent": job.worker} | value
+
+
+def _finish(run: Running, entry: Entry) -> Entry:
+    run.lease.save(entry)
+    if run.listener:
+        run.emit(TaskFinished(entry.worker or "", entry.id, task_result(entry, run.crew.outputs)))
+    return entry
