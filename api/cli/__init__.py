@@ -2,7 +2,7 @@
 
 import typer
 
-from teamgraph.cli import answers, chat, demo, housekeeping, importing, listings
+from teamgraph.cli import answers, chat, demo, housekeeping, importing, listings, running
 from teamgraph.cli.errors import reporting
 
 __all__ = ["app"]
@@ -14,6 +14,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+
+# All that follows APP is parsed later, when the app's own options are known.
+app.command(context_settings={"allow_extra_args": True, "allow_interspersed_args": False})(reporting(running.run))
 
 for command in (
     demo.demo,

@@ -6,12 +6,23 @@ from typer import Argument, Option
 
 from teamgraph.cli.databases import require_tables
 from teamgraph.cli.display import follow, show_pending
-from teamgraph.cli.options import By, Deps, Target, TeamDb, Thread, assignments, edited, from_json, who
+from teamgraph.cli.options import (
+    By,
+    Deps,
+    Limit,
+    Target,
+    TeamDb,
+    Thread,
+    assignments,
+    edited,
+    from_json,
+    limits_of,
+    who,
+)
 from teamgraph.cli.targets import load, load_team
 from teamgraph.cli.terminal import one_line, say
 from teamgraph.state import answers
-from teamgraph.state.errors import InvalidAnswer, InvalidInput, TeamError, choices, explain
-from teamgraph.state.limits import Limits
+from teamgraph.state.errors import InvalidAnswer, TeamError, choices
 
 if TYPE_CHECKING:
     from teamgraph.team import Team
@@ -64,21 +75,9 @@ def retry(target: Target, id: Id, db: TeamDb = None, deps: Deps = None, by: By =
     _answer(*_find(target, db, id), answers.retry(), deps, by)
 
 
-def resume(
-    target: Target,
-    thread: Thread,
-    limit: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Such as tokens=500000. Repeatable.")] = None,
-    db: TeamDb = None,
-    deps: Deps = None,
-) -> None:
+def resume(target: Target, thread: Thread, limit: Limit = None, db: TeamDb = None, deps: Deps = None) -> None:
     """Go on with a run that stopped, failed or crashed."""
-    given = assignments(limit, "tokens=500000")
-    if unknown := given.keys() - Limits.model_fields.keys():
-        raise InvalidInput(f"There is no limit {choices(unknown)}. The limits are: {choices(Limits.model_fields)}.")
-    try:
-        limits = Limits.model_validate(given)
-    except ValueError as error:
-        raise InvalidInput(f"Bad --limit: {explain(error)}") from None
+    limits = limits_of(limit)
     _go_on(_team(target, db), thread, deps, limits=limits)
 
 

@@ -14,13 +14,14 @@ if TYPE_CHECKING:
 BRIEF = 200
 
 
-def follow(stream: "Stream[Run[Any, Any]]") -> "Run[Any, Any]":
-    """Show the events of a run until it ends."""
+def follow(stream: "Stream[Run[Any, Any]]", *, replies: bool = True) -> "Run[Any, Any]":
+    """Show the events of a run until it ends, with or without the text of its replies."""
     printer = _Printer()
     try:
         with stream:
             for event in stream:
-                printer.show(event)
+                if replies or not isinstance(event, events.Token | events.Answered):
+                    printer.show(event)
     finally:
         printer.end_line()
     return stream.run
@@ -87,6 +88,8 @@ class _Printer:
                 self._note(event, f"starts a task: {event.input}")
             case events.TaskFinished(result=task):
                 self._note(event, f"ends its task, {task.status}: {one_line(task.error or task.output or '')}")
+            case events.Compacted():
+                self._note(event, f"sums up {event.messages} older messages")
             case events.Retrying():
                 self._note(event, f"tries again: {event.reason}")
 

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from teamgraph.state.errors import InvalidInput
+from teamgraph.state.errors import InvalidInput, choices, explain
+from teamgraph.state.limits import Limits
 
 PREFIX = "teamgraph_"
 UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -25,6 +26,7 @@ Thread = Annotated[str, Argument(metavar="THREAD", help="A thread's id.")]
 Target = Annotated[str, Argument(metavar="TEAM", help="module:team, file.py:team, or an app's name such as desk.")]
 TeamDb = Annotated[str | None, Option(metavar="URL", help="A URL or a SQLite file, for a team that names no database.")]
 Deps = Annotated[str | None, Option(metavar="MODULE:NAME", help="The run's deps, or a function that returns them.")]
+Limit = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Such as tokens=500000. Repeatable.")]
 By = Annotated[str | None, Option(help="Who answers, for the record. Default: your login name.")]
 
 
@@ -53,6 +55,16 @@ def assignments(items: list[str] | None, example: str) -> dict[str, str]:
     if wrong := [item for item in items or () if "=" not in item]:
         raise InvalidInput(f"{wrong[0]!r} is not NAME=VALUE, as in {example}.")
     return dict(item.split("=", 1) for item in items or ())
+
+
+def limits_of(items: list[str] | None) -> Limits:
+    given = assignments(items, "tokens=500000")
+    if unknown := given.keys() - Limits.model_fields.keys():
+        raise InvalidInput(f"There is no limit {choices(unknown)}. The limits are: {choices(Limits.model_fields)}.")
+    try:
+        return Limits.model_validate(given)
+    except ValueError as error:
+        raise InvalidInput(f"Bad --limit: {explain(error)}") from None
 
 
 def who(by: str | None) -> str | None:

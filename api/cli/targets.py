@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     from teamgraph.team import Team
 
 
-def load_team(target: str, db: str | None = None) -> "Team[Any, Any, Any]":
+def load_team(target: str, db: str | None = None, arguments: Mapping[str, Any] = {}) -> "Team[Any, Any, Any]":
     from teamgraph.checkpoints.engines import open_engine
     from teamgraph.team import Team
 
     with environment({"TEAMGRAPH_DB": url_of(db)}):
-        team = load(target) if ":" in target else _made(_app(target), target)
+        team = _made(find_team(target), target, arguments)
     if not isinstance(team, Team):
         raise SetupError(f"{target} gives {type(team).__name__}. It must be a Team, or a function that returns one.")
     if db and (own := team.checkpointer.database.engine.url) != open_engine(url_of(db)).url:
@@ -32,16 +32,18 @@ def load_team(target: str, db: str | None = None) -> "Team[Any, Any, Any]":
     return team
 
 
+def find_team(target: str) -> Any:
+    """The team, or the function that makes it."""
+    return _find(target) if ":" in target else _app(target)
+
+
 def load(target: str) -> Any:
     """The object at `module:name` or `file.py:name`. A function or a class is called for it."""
-    source, _, name = target.rpartition(":")
-    if not (source and name):
-        raise SetupError(f"{target!r} is not module:name or file.py:name.")
-    module = _module(source)
-    if not hasattr(module, name):
-        public = (found for found in reversed(vars(module)) if not found.startswith("_"))
-        raise SetupError(f"{source} has no {name!r}. It has: {choices(public)}.")
-    return _made(getattr(module, name), target)
+    return _made(_find(target), target)
+
+
+def is_factory(value: Any) -> bool:
+    return inspect.isroutine(value) or isinstance(value, type | partial)
 
 
 def look_in(folder: Path) -> None:
@@ -60,6 +62,17 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
         for name in values:
             os.environ.pop(name, None)
         os.environ.update(before)
+
+
+def _find(target: str) -> Any:
+    source, _, name = target.rpartition(":")
+    if not (source and name):
+        raise SetupError(f"{target!r} is not module:name or file.py:name.")
+    module = _module(source)
+    if not hasattr(module, name):
+        public = (found for found in reversed(vars(module)) if not found.startswith("_"))
+        raise SetupError(f"{source} has no {name!r}. It has: {choices(public)}.")
+    return getattr(module, name)
 
 
 def _app(name: str) -> Any:
@@ -89,13 +102,13 @@ def _module(source: str) -> ModuleType:
     return module
 
 
-def _made(value: Any, target: str) -> Any:
-    if not (inspect.isroutine(value) or isinstance(value, type | partial)):
+def _made(value: Any, target: str, arguments: Mapping[str, Any] = {}) -> Any:
+    if not is_factory(value):
         return value
     if inspect.iscoroutinefunction(value):
         raise SetupError(f"{target} is async. Name a plain function.")
     with _users_code(target):
-        return value()
+        return value(**arguments)
 
 
 @contextmanager
