@@ -70,6 +70,15 @@ def test_crash_and_resume_has_each_effect_once():
     ]
 
 
+def test_investigate_crosses_its_findings():
+    printed = printed_by("07_investigate.ipynb")
+    assert printed.startswith("Model: scripted. None is configured.\n")
+    assert "Refused: attempt to write a readonly database\n" in printed
+    assert printed.count("task: Compare") == 3
+    assert "done\nsupplier,line_id,shift,batches,yield\nEastgate Chemical," in printed
+    assert printed.endswith("from a new supplier, is bad.\n")
+
+
 def test_interrupting_the_kernel_stops_the_run_and_it_can_resume():
     start = """
 from teamgraph import Agent, Team

@@ -104,6 +104,10 @@ def test_a_role_with_other_powers_is_refused(postgres_server):
         ReadOnlyDatabase(postgres_server.url)
 
 
+def test_behind_a_transaction_pooler(pooled_url):
+    assert opened(pooled_url).query("SELECT * FROM t") == "a\n1"
+
+
 def test_rows_size_and_time_are_capped(db_url):
     data = opened(db_url, max_rows=50)
     *lines, note = data.query(f"{COUNTING} SELECT i FROM n").splitlines()
