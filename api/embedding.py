@@ -28,14 +28,19 @@ MARK = "teamgraph_thread"
 
 def as_node(team: "Team[Any, Any, Any]", schema: StateSchema[Any]) -> Runnable[Any, Any]:
     async def node(state: Any, config: RunnableConfig) -> Command[Any]:
-        values, runtime = state if isinstance(state, Mapping) else vars(state), get_runtime()
+        values, runtime = (
+            state
+            if isinstance(state, Mapping)
+            else {name: getattr(state, name) for name in ("messages", *schema.fields) if hasattr(state, name)},
+            get_runtime(),
+        )
         assert runtime.execution_info
         deps, thread = runtime.context, _thread(config, runtime.execution_info.task_id)
         shared = {name: values[name] for name in schema.fields if name in values and name not in schema.reducers}
         run = await team.arun(
             _unseen(values.get("messages"), thread),
             thread=thread,
-            user=config["configurable"].get("user_id"),
+            user=None if (user := config["configurable"].get("user_id")) is None else str(user),
             deps=deps,
             key=runtime.execution_info.task_id,
             state=shared,

@@ -11,7 +11,7 @@ from teamgraph.nodes.guardrails import objection
 from teamgraph.nodes.names import made_usable
 from teamgraph.nodes.progress import current_turn
 from teamgraph.nodes.replies import calls_of
-from teamgraph.nodes.results import effects_of, merge, result_message
+from teamgraph.nodes.results import effects_of, finished_stages, merge, result_message
 from teamgraph.nodes.scope import Scope
 from teamgraph.state.errors import InvalidInput
 from teamgraph.state.schema import Values
@@ -59,6 +59,9 @@ async def graph_input(scope: Scope, stored: Values) -> Values:
 async def _close_open_calls(scope: Scope, values: Values) -> tuple[list[BaseMessage], list[Values]]:
     lease, log = scope.run.lease, values.get("messages") or [HumanMessage("")]
     replies = [message for message in current_turn(log) if isinstance(message, AIMessage)]
+    if values.get("messages") and not replies and values.get("agent") not in scope.run.crew.roles:
+        journal = await lease.runs.database.aread(lambda c: lease.runs.journal_of_last_step(c, lease.thread))
+        return [], finished_stages(scope.run.schema, values, journal)
     if not replies or (log[-1] is replies[-1] and not replies[-1].tool_calls):
         return [], []
     ids = [call for reply in replies for call, _, _ in calls_of(reply)]
@@ -66,13 +69,20 @@ async def _close_open_calls(scope: Scope, values: Values) -> tuple[list[BaseMess
         lambda connection: lease.runs.journal_around(connection, lease.thread, ids[-500:])
     )
     calls = calls_of(replies[-1]) if log[-1] is replies[-1] else []
-    updates, failed = merge(scope.run.schema, values, [journal[call] for call, _, _ in calls if call in journal])
+    collected = {entry.collects for entry in journal.values()}
+    tasks = sorted((e for e in journal.values() if e.background and not e.task and e.id not in collected), key=number)
+    updates, failed = merge(
+        scope.run.schema, values, [journal[call] for call, _, _ in calls if call in journal] + tasks
+    )
     journal |= {entry.id: entry for entry in failed}
     closing: list[BaseMessage] = [result_message(replies[-1], call, tool, journal) for call, tool, _ in calls]
-    collected = {entry.collects for entry in journal.values()}
-    for task in sorted(journal.values(), key=lambda entry: entry.order):
-        if task.background and not task.task and task.id not in collected:
-            closing.append(
-                prompts.note(f"Task {number(task)} was abandoned before you collected it.{effects_of(task, journal)}")
-            )
+    for task in (journal[task.id] for task in tasks):
+        ending = (
+            f"had ended: {prompts.as_text(task.result)[:2_000]}"
+            if task.outcome
+            else "was abandoned before you collected it."
+        )
+        closing.append(
+            prompts.note(f"Task {number(task)} {ending}{'' if task.outcome == 'ok' else effects_of(task, journal)}")
+        )
     return closing, updates

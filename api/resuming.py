@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.messages import AIMessage
-from pydantic import ValidationError
 
 from teamgraph.checkpoints.admission import check_answers
 from teamgraph.checkpoints.runs import RunRecord
@@ -12,7 +11,7 @@ from teamgraph.graphs.roster import Roster
 from teamgraph.nodes.replies import calls_of, refusals
 from teamgraph.nodes.tools import Tool
 from teamgraph.state.answers import Answer
-from teamgraph.state.errors import InvalidAnswer, TeamChanged, choices, explain
+from teamgraph.state.errors import InvalidAnswer, InvalidInput, TeamChanged, choices
 from teamgraph.state.records import Entry
 from teamgraph.state.schema import Values
 
@@ -78,6 +77,6 @@ def _tool_of(roster: Roster, entry: Entry) -> Tool[..., Any] | None:
 def _misfit(tool: Tool[..., Any], args: dict[str, Any]) -> str | None:
     try:
         tool.check(args)
-    except ValidationError as error:
-        return explain(error)
+    except InvalidInput as error:
+        return str(error)
     return None

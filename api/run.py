@@ -9,6 +9,8 @@ from pydantic import BaseModel
 
 from teamgraph.checkpoints.runs import RunRecord
 from teamgraph.nodes.agent import OutputT
+from teamgraph.nodes.progress import is_request
+from teamgraph.nodes.results import finished_stages
 from teamgraph.nodes.tasks import answer_of, task_result, typed
 from teamgraph.state.answers import Decision, Pending
 from teamgraph.state.errors import InvalidState, TeamChanged
@@ -50,6 +52,8 @@ def describe(
     record: RunRecord, values: Values, schema: StateSchema[Any], outputs: Mapping[str, type[BaseModel]], agent: str
 ) -> Run[Any, Any]:
     try:
+        if record.status != "done" and schema.fields and any(map(is_request, values.get("messages", [])[-1:])):
+            values = schema.apply(values, finished_stages(schema, values, record.journal))
         state = schema.read(values | {"agent": agent})
     except InvalidState as error:
         raise TeamChanged(f"The stored state of thread {record.thread!r} no longer fits. {error}") from error

@@ -71,9 +71,8 @@ def swarm(model):
 
 
 def main():
-    print(
-        "|Library|Model calls|Prompt tokens|Of langgraph-swarm's|Reply tokens|Facts in the answer|\n|---|--:|--:|--:|--:|--:|"
-    )
+    print("|Library|Model calls|Prompt tokens|Of langgraph-swarm's|Reply tokens|Facts in the answer|")
+    print("|---|--:|--:|--:|--:|--:|")
     baseline = None
     for label, run in (
         ("langgraph-swarm", swarm),

@@ -28,6 +28,7 @@ def begin(transaction: Transaction, lease: Lease, run: RunRecord, *, abandon: bo
     runs, connection = lease.runs, transaction.flushed()
     row = runs.thread_row(connection, run.thread)
     assert row is not None  # every write creates its thread's row
+    lease.has_plan = row.has_plan
     if row.epoch == lease.epoch:  # the last try committed, and only its acknowledgement was lost
         lease.take(transaction, run)
         return Admission(has_steps=True, loose_ends=True)
@@ -53,7 +54,7 @@ def resume(
     """Take the lease and all the answers, or neither. Returns the run if it is done, and there is nothing to take."""
     runs, connection = lease.runs, transaction.flushed()
     row = runs.known_row(connection, lease.thread)
-    run = runs.current(connection, row)
+    run, lease.has_plan = runs.current(connection, row), row.has_plan
     if row.epoch != lease.epoch:  # else the last try committed, and only its acknowledgement was lost
         refuse_if_live(row)
         entries = check_answers(run, answers)

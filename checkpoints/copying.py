@@ -17,6 +17,7 @@ from teamgraph.checkpoints.history import ancestors
 from teamgraph.checkpoints.housekeeping import Housekeeping
 from teamgraph.checkpoints.runs import RunRecord
 from teamgraph.checkpoints.steps import Saved, address
+from teamgraph.checkpoints.task_saver import namespace
 from teamgraph.state.errors import InvalidInput, ThreadUnfinished, choices
 
 
@@ -51,13 +52,17 @@ class Copying:
             # A subgraph with `checkpointer=True` remembers between calls, in a namespace that names no task.
             memories = [saved for saved in steps if saved.ns and ":" not in saved.ns]
             self.housekeeping.rewrite(transaction, memories + path, hidden, target)
+            # From the latest step, the fork also has what was done since, or it would do that a second time.
+            until = (
+                "~" if row.run and start.id == getattr(self.steps.find(connection, source), "id", None) else start.id
+            )
             earlier, writes = {(saved.ns, saved.id) for saved in memories + path[:-1]}, self.tables.writes
             before = _rows(connection, writes, source, writes.c.checkpoint < start.id)
             done = (row for row in before if (row["ns"], row["checkpoint"]) in earlier)
             self._insert(connection, writes, done, target)
             shelved = _rows(connection, self.tables.shelf, source)
-            self._insert(connection, self.tables.shelf, (item for item in shelved if item["step"] < start.id), target)
-            run = self._fork_run(transaction, start, target) if row.run else None
+            self._insert(connection, self.tables.shelf, (item for item in shelved if item["step"] < until), target)
+            run = self._fork_run(transaction, start, until, target) if row.run else None
             self._label(connection, target, owner=row.owner, run=run)
 
         self.database.write_alone([check_name(source, "A thread id"), check_name(target, "A thread id")], work)
@@ -95,7 +100,7 @@ class Copying:
 
         return self.database.write_alone([thread], work)
 
-    def _fork_run(self, transaction: Transaction, start: Saved, target: str) -> str:
+    def _fork_run(self, transaction: Transaction, start: Saved, until: str, target: str) -> str:
         """Keep the journal up to the step. The ledger is left behind, so the budget is new."""
         rows = [
             (row["run"], self.runs.entry(row["data"]))
@@ -107,13 +112,27 @@ class Copying:
                 "Settle them before you fork, or the fork could repeat them."
             )
         for run_id, entry in rows:
-            if entry.step < start.id and entry.state == "done":
-                transaction.add(*self.runs.entry_row(target, run_id, entry))
+            if entry.step >= until:
+                continue
+            kept = entry if entry.state == "done" else entry.opened(approved=False)
+            if entry.worker and entry.state != "done" and until == start.id:  # its steps since cannot be told apart
+                kept = entry.done("error", "the thread was forked while it ran")
+            elif entry.worker and (entry.state != "done" or entry.decisive):
+                self._copy_task(transaction, start.thread, entry.id, target)
+            transaction.add(*self.runs.entry_row(target, run_id, kept))
         run = RunRecord(target, start.metadata.get("run_id") or new_run_id(), status="done")
         if start.next:
             run.status, run.detail = "stopped", {"reason": f"forked from {start.thread!r}; resume() goes on from here"}
         self.runs.save_run(transaction, run)
         return run.id
+
+    def _copy_task(self, transaction: Transaction, source: str, task: str, target: str) -> None:
+        connection, steps, writes = transaction.flushed(), self.tables.checkpoints, self.tables.writes
+        query = self.steps.rows.add_columns(steps.c.hidden).where(steps.c.thread == source, _under(steps, task))
+        rows = connection.execute(query.order_by(steps.c.id)).all()
+        hidden = {(row.ns, row.id) for row in rows if row.hidden}
+        self.housekeeping.rewrite(transaction, [self.steps.parse(row) for row in rows], hidden, target)
+        self._insert(connection, writes, _rows(connection, writes, source, _under(writes, task)), target)
 
     def _import_step(self, transaction: Transaction, thread: str, ns: str, found: CheckpointTuple) -> None:
         parent = found.parent_config["configurable"]["checkpoint_id"] if found.parent_config else None
@@ -142,6 +161,11 @@ class Copying:
     def _refuse_if_used(self, connection: Connection, thread: str) -> None:
         if self._is_used(connection, thread):
             raise InvalidInput(f"Thread {thread!r} exists already. Choose another name, or delete it first.")
+
+
+def _under(table: Table, task: str) -> Any:
+    """The task's namespace, and those of its subgraphs."""
+    return (table.c.ns == namespace(task)) | table.c.ns.between(f"{namespace(task)}|", f"{namespace(task)}}}")
 
 
 def _rows(connection: Connection, table: Table, thread: str, *conditions: Any) -> list[dict[str, Any]]:

@@ -37,6 +37,8 @@ class Lease:
         """Called from any thread when the lease is lost or the run is cancelled."""
         self.cancelled = self._released = False
         self.late_results = 0
+        self.has_plan = False
+        """Whether the thread had a plan or decisions when it was taken. Most have none, and are spared a read."""
         self.taken_at = self.renewed_at = time.monotonic()
 
     @property

@@ -1,16 +1,14 @@
 """The rows of a run: its own, its journal and its ledger."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import MISSING, dataclass, field, fields, replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from hashlib import sha256
 from time import time
 from typing import Any, get_args
 
-from sqlalchemy import Connection, Row, and_, bindparam, exists, select
+from sqlalchemy import Connection, Row, and_, bindparam, exists, func, or_, select
 
 from teamgraph.checkpoints import engines, liveness
 from teamgraph.checkpoints.codec import Codec
@@ -78,7 +76,11 @@ class Runs:
             *runs.c["key", "status", "started_at", "seconds", "data"],
         ).outerjoin(runs, and_(runs.c.thread == threads.c.thread, runs.c.id == threads.c.run))
         has_steps = exists().where(self.tables.checkpoints.c.thread == threads.c.thread).label("has_steps")
-        self._thread = self._threads.add_columns(has_steps).where(threads.c.thread == bindparam("thread"))
+        shelf = self.tables.shelf
+        planned = shelf.c.thread == threads.c.thread, or_(shelf.c.kind == "plan", shelf.c.kind == "decision")
+        self._thread = self._threads.add_columns(has_steps, exists().where(*planned).label("has_plan")).where(
+            threads.c.thread == bindparam("thread")
+        )
         self._journal, self._ledger = (
             select(table).where(table.c.thread == bindparam("thread"), table.c.run == bindparam("run"))
             for table in (journal, ledger)
@@ -104,7 +106,7 @@ class Runs:
         given = {name: value for name, value in vars(entry).items() if value is not _ENTRY_DEFAULTS.get(name, MISSING)}
         took_effect = (entry.effect or entry.approved) and entry.outcome in ("ok", "dropped", "unknown")
         row = {name: getattr(entry, name) for name in ("id", "step", "state", "pending")}
-        row |= {"thread": thread, "run": run, "succeeded": _fingerprint(entry) if took_effect else None}
+        row |= {"thread": thread, "run": run, "succeeded": entry.fingerprint if took_effect else None}
         return self._put_entry, row | {"data": self.codec.dumps(given, entry.tool)}
 
     def line_row(self, thread: str, run: str, line: Line) -> tuple[Any, dict[str, Any]]:
@@ -150,13 +152,20 @@ class Runs:
         )
         return self.journal(connection, thread, run) if run else {}
 
+    def journal_of_last_step(self, connection: Connection, thread: str) -> dict[str, Entry]:
+        """The calls made since the thread's latest top-level checkpoint."""
+        journal, steps = self.tables.journal, self.tables.checkpoints
+        latest = select(func.max(steps.c.id)).where(steps.c.thread == thread, steps.c.ns == "").scalar_subquery()
+        rows = connection.execute(select(journal).where(journal.c.thread == thread, journal.c.step == latest)).all()
+        return {row.id: self.entry(row.data) for row in rows}
+
     def entry(self, data: bytes) -> Entry:
         return Entry(**self.codec.loads(data))
 
     def same_calls(self, connection: Connection, thread: str, entry: Entry) -> list[Entry]:
         """Earlier calls on the thread with this tool and these arguments, which had their effect or may have."""
         journal = self.tables.journal
-        query = select(journal.c.data).where(journal.c.thread == thread, journal.c.succeeded == _fingerprint(entry))
+        query = select(journal.c.data).where(journal.c.thread == thread, journal.c.succeeded == entry.fingerprint)
         return [self.entry(data) for data in connection.scalars(query).all()]
 
     def pending(self, connection: Connection) -> list[Pending]:
@@ -239,8 +248,3 @@ def pending_among(entries: Iterable[Entry], thread: str, *, live: bool) -> list[
     """A started call is under way while its run lives. After that, its outcome is unknown."""
     asking = [entry for entry in entries if entry.pending and not (live and entry.state == "started")]
     return [entry.as_pending(thread) for entry in sorted(asking, key=lambda entry: entry.order)]
-
-
-def _fingerprint(entry: Entry) -> str:
-    args = json.loads(json.dumps(entry.args, default=str), parse_int=float)  # a model may write 25, then 25.0
-    return sha256(json.dumps([entry.tool, args], sort_keys=True).encode()).hexdigest()[:32]

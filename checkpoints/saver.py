@@ -108,7 +108,7 @@ class SQLCheckpointer(BaseCheckpointSaver[Any]):
 
     def fork(self, thread: str, *, at: Step | str | None = None, to: str | None = None) -> str:
         """Start the thread `to` from a step of `history()`, by default the last. Returns the new thread's id."""
-        to = f"{thread[:380]}-{token_hex(4)}" if to is None else to
+        to = f"{check_name(thread, 'A thread id')[:380]}-{token_hex(4)}" if to is None else to
         self._copying.fork(thread, at.id if isinstance(at, Step) else at, to)
         return to
 

@@ -39,8 +39,11 @@ class Shelf:
 
         def work(transaction: Transaction) -> Item:
             connection, versions = transaction.flushed(), self._versions(thread, item.kind, item.name, values=False)
-            if repeat := connection.execute(versions.order_by(None).where(self.table.c.op == op)).first():
-                return replace(self._item(repeat), value=item.value)
+            for repeat in connection.execute(
+                self._versions(thread, item.kind, item.name).order_by(None).where(self.table.c.op == op)
+            ).all():
+                if repeat.value == value or expected is not None:  # a compare-and-set that has won is not made again
+                    return self._item(repeat)
             latest = connection.execute(versions.limit(1)).first()
             if expected is not None and expected != (latest.version if latest else 0):
                 current = self.get(connection, thread, item.kind, item.name)

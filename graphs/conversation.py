@@ -16,14 +16,13 @@ from teamgraph.checkpoints import SQLCheckpointer
 from teamgraph.checkpoints.shelf import Shelf
 from teamgraph.checkpoints.task_saver import TaskSaver
 from teamgraph.graphs.roster import Roster
-from teamgraph.nodes import builtin_tools
 from teamgraph.nodes.guardrails import Guardrails
 from teamgraph.nodes.member_steps import function_step, graph_step, input_field, pattern_step
 from teamgraph.nodes.model_step import model_step
 from teamgraph.nodes.pattern import Pattern
 from teamgraph.nodes.results import results_step
 from teamgraph.nodes.role import Role
-from teamgraph.nodes.scope import Crew, Scope
+from teamgraph.nodes.scope import Crew, Scope, unpack
 from teamgraph.nodes.tool_step import tool_step
 from teamgraph.nodes.tools import Tool
 from teamgraph.nodes.worker_step import worker_step
@@ -37,7 +36,6 @@ def build(
     roster: Roster, schema: StateSchema[Any], saver: SQLCheckpointer, guardrails: Guardrails
 ) -> tuple[Graph, Crew]:
     channels, task_saver, roles = schema.channels(), TaskSaver(saver), roster.roles.values()
-    tools = [tool for role in roles for tool in role.tools.values()]
     crew = Crew(
         roles=roster.roles,
         outputs=roster.outputs,
@@ -51,7 +49,6 @@ def build(
         saver=saver,
         shelf=Shelf(saver.database),
         has_views=any(edge.view for role in roles for edge in role.edges.values()),
-        has_plan=any(tool in (builtin_tools.update_plan, builtin_tools.record_decision) for tool in tools),
     )
     return _conversation(roster, channels, roster.entry).compile(saver, name=roster.entry), crew
 
@@ -76,7 +73,7 @@ def _conversation(roster: Roster, channels: Any, start: str) -> Builder:
 def _add_member(builder: Builder, roster: Roster, name: str) -> None:
     member = roster.members[name]
     if isinstance(member, Tool):
-        _add(builder, name, partial(function_step, member, roster.signature(name)[0]), END)
+        _add(builder, name, partial(function_step, name, member, roster.signature(name)[0]), END)
     elif isinstance(member, Pattern):
         _add(builder, name, partial(pattern_step, name, member), END)
     elif isinstance(member, Pregel):
@@ -97,6 +94,6 @@ def _add(builder: Builder, name: str, step: Callable[..., Awaitable[Any]], *usua
     """The destinations are for drawing; a `Command` does the routing."""
 
     async def node(state: Any, runtime: Runtime[Scope]) -> Any:
-        return await step(state, runtime)
+        return await step(unpack(runtime)[0].with_state(state), runtime)
 
     builder.add_node(name, node, destinations=usual_destinations)

@@ -3,6 +3,7 @@
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+from teamgraph.nodes.functions import takes_one
 from teamgraph.state.errors import SetupError
 
 
@@ -43,3 +44,9 @@ def _label(member: Any) -> str:
 
 def _shown(hint: Any) -> str:
     return hint.__name__ if isinstance(hint, type) and not get_args(hint) else str(hint).replace("typing.", "")
+
+
+def require_function(function: Any, what: str) -> Any:
+    if not takes_one(function):
+        raise SetupError(f"{what} must be a function of one argument, not {function!r}.")
+    return function

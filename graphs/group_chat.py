@@ -1,12 +1,14 @@
 """Members talk in turn, each seeing what the others said."""
 
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langgraph.types import interrupt
 
 from teamgraph.graphs.choosing import choose, chooser
+from teamgraph.graphs.fitting import require_function
 from teamgraph.nodes import prompts
 from teamgraph.nodes.agent import ModelChoice, Part
 from teamgraph.nodes.functions import call_function
@@ -49,19 +51,21 @@ class GroupChat(Pattern[Chat]):
             raise SetupError(f"A GroupChat needs two seats and one turn at the least, not {len(seats)} and {turns!r}.")
         if not (callable(speaker) or speaker in ("round_robin", "model")):
             raise SetupError(f"{speaker!r} cannot pick a speaker. Use 'round_robin', 'model' or a function.")
+        if not isinstance(until, str):
+            require_function(until, "until, unless it is a word,")
         self.seats, self.speaker, self.until, self.turns = seats, speaker, until, turns
         self.chooser = chooser("Choose who should speak next.", model) if speaker == "model" else None
         super().__init__([*seats, *filter(None, [self.chooser])], name, description)
 
     async def play(self, flow: Flow, input: Any) -> Chat:
         turns: list[Turn] = []
-        said, stale, seat = set[str](), 0, None
+        said, stale, place = set[str](), 0, -1
         for _ in range(self.turns):
-            seat = await self._next_seat(flow, input, turns, seat)
-            *earlier, latest = self._transcript(flow, flow.name(seat), input, turns, own_voice=flow.is_agent(seat))
-            result = await flow.run(seat, latest.text, after=earlier)
+            seat = self.seats[place := await self._next_seat(flow, input, turns, place)]
+            *earlier, latest = self._transcript(flow, seat, input, turns)
+            result = await flow.run(seat, latest.text if isinstance(latest.content, str) else latest, after=earlier)
             if result.ok:
-                turns.append(Turn(result.member, prompts.as_text(result.output)))
+                turns.append(Turn(result.member, prompts.as_text(result.output or "").strip() or "(nothing)"))
                 if await self._has_signal(turns):
                     return Chat(turns, "signal")
             gist = " ".join(turns[-1].text.casefold().split()) if result.ok else ""
@@ -76,41 +80,44 @@ class GroupChat(Pattern[Chat]):
     def signature(self, of: Callable[[Any], tuple[Any, Any]]) -> tuple[Any, Any]:
         return Any, Chat
 
-    async def _next_seat(self, flow: Flow, input: Any, turns: list[Turn], last: Any) -> Any:
+    async def _next_seat(self, flow: Flow, input: Any, turns: list[Turn], last: int) -> int:
         if callable(self.speaker):
-            seats = {flow.name(seat): seat for seat in self.seats}
-            if (name := await call_function(self.speaker, list(turns))) not in seats:
-                flow.fail(f"the speaker rule chose {name!r}. The seats are: {choices(seats)}")
-            return seats[name]
+            names = [flow.name(seat) for seat in self.seats]
+            if (name := await call_function(self.speaker, list(turns))) not in names:
+                flow.fail(f"the speaker rule chose {name!r}. The seats are: {choices(names)}")
+            return names.index(name)
         so_far = "\n\n".join([prompts.as_text(input), *map(_quoted, turns)])
         chosen = self.chooser and await choose(flow, self.chooser, self.seats, so_far)
-        return chosen or self.seats[0 if last is None else (self.seats.index(last) + 1) % len(self.seats)]
+        return self.seats.index(chosen) if chosen else (last + 1) % len(self.seats)
 
-    def _transcript(self, flow: Flow, me: str, input: Any, turns: list[Turn], *, own_voice: bool) -> list[BaseMessage]:
+    def _transcript(self, flow: Flow, seat: Any, input: Any, turns: list[Turn]) -> list[BaseMessage]:
         """An agent's own words are its own turns, and its peers' are labelled input: that is what pins the roles."""
-        others = ", ".join(name for seat in self.seats if (name := flow.name(seat)) != me)
-        signal = (
-            f" When the matter is settled, end with {self.until} on a line of its own."
-            if isinstance(self.until, str)
-            else ""
-        )
-        heard = [
-            f"You are {me}, in a conversation with {others}. Speak only for yourself.{signal}",
-            prompts.as_text(input),
-        ]
+        me, shown = flow.name(seat), _latest(turns, flow.room(seat))
+        others = ", ".join(dict.fromkeys(name for other in self.seats if (name := flow.name(other)) != me))
+        opening = f"You are {me}, in a conversation with {others}. Speak only for yourself."
+        if isinstance(self.until, str):
+            opening += f" When the matter is settled, end with {self.until} on a line of its own."
+        heard = [opening, prompts.as_text(input), *(["(Earlier turns are left out.)"] if shown != turns else [])]
         messages: list[BaseMessage] = []
-        for turn in turns:
-            if own_voice and turn.speaker == me:
+        for turn in shown:
+            if turn.speaker == me and flow.is_agent(seat):
                 messages += [HumanMessage("\n\n".join(heard) or "Go on."), AIMessage(turn.text, name=me)]
                 heard = []
             else:
                 heard.append(_quoted(turn))
-        return [*messages, HumanMessage("\n\n".join(heard) or "Go on.")]
+        messages.append(HumanMessage("\n\n".join(heard) or "Go on."))
+        return [HumanMessage(prompts.as_content(prompts.with_files(messages[0].text, input))), *messages[1:]]
 
     async def _has_signal(self, turns: list[Turn]) -> bool:
         if isinstance(self.until, str):
             return turns[-1].text.strip().rpartition("\n")[2].strip(" *.") == self.until.strip(" *.")
         return bool(await call_function(self.until, list(turns)))
+
+
+def _latest(turns: list[Turn], room: float) -> list[Turn]:
+    """Each turn is a task of its own, which could keep no summary. So the oldest turns that do not fit are dropped."""
+    sizes = accumulate(len(turn.text) + 60 for turn in reversed(turns))
+    return turns[-max(sum(size <= room for size in sizes), 1) :]
 
 
 def _quoted(turn: Turn) -> str:

@@ -8,7 +8,8 @@ from typing import Any, Literal, TypedDict, Unpack, get_args, get_origin
 from langchain_core.messages import HumanMessage
 from pydantic import BaseModel
 
-from teamgraph.graphs.fitting import require_fit
+from teamgraph.graphs.fitting import require_fit, require_function
+from teamgraph.nodes import prompts
 from teamgraph.nodes.agent import Part
 from teamgraph.nodes.functions import call_function, declared_types
 from teamgraph.nodes.pattern import Flow, Pattern
@@ -41,9 +42,11 @@ class _FanOut(Pattern):
         for option in "concurrency", "seconds", "quorum", "retries":
             value: Any = options.get(option, 1)
             if (option, value) not in (("quorum", "all"), ("retries", 0)) and not (
-                isinstance(value, int | float) and value > 0
+                isinstance(value, int | float if option == "seconds" else int) and value > 0
             ):
-                raise SetupError(f"{option} must be a positive number, not {value!r}.")
+                raise SetupError(
+                    f"{option} must be a positive {'number' if option == 'seconds' else 'whole number'}, not {value!r}."
+                )
         self.options = options
 
     async def fan_out(self, flow: Flow, tasks: Sequence[tuple[Any, Any]]) -> Any:
@@ -95,7 +98,7 @@ class Map(_FanOut):
         self, member: Part, *, over: Callable[[Any], Iterable[Any]] | None = None, **options: Unpack[Options]
     ) -> None:
         super().__init__([member], options)
-        self.over = over
+        self.over = over and require_function(over, "over")
 
     async def play(self, flow: Flow, input: Any) -> Any:
         items = await call_function(self.over, input) if self.over else _items(input)
@@ -124,6 +127,6 @@ def _items(input: Any) -> Any:
     if not isinstance(input, str):
         return input
     with suppress(ValueError, RecursionError):
-        if isinstance(parsed := json.loads(input), list):
+        if isinstance(parsed := json.loads(prompts.unfenced(input)), list):
             return parsed
     return [line.strip() for line in input.splitlines() if line.strip()]

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from teamgraph.graphs.fitting import require_fit
+from teamgraph.graphs.fitting import require_fit, require_function
 from teamgraph.nodes.agent import Part
 from teamgraph.nodes.functions import call_function, declared_types
 from teamgraph.nodes.pattern import Flow, Pattern
-from teamgraph.state.errors import SetupError
 
 
 @dataclass(frozen=True)
@@ -20,8 +19,7 @@ class Gate:
     reason: str = ""
 
     def __post_init__(self) -> None:
-        if not callable(self.check):
-            raise SetupError(f"A Gate takes a function of the last stage's output, not {self.check!r}.")
+        require_function(self.check, "A Gate's check")
 
 
 class Pipeline(Pattern):

@@ -9,7 +9,7 @@ from teamgraph.nodes import prompts
 from teamgraph.nodes.agent import Agent, Member, Part
 from teamgraph.nodes.pattern import Flow, Pattern
 from teamgraph.state.errors import SetupError
-from teamgraph.state.outcomes import Refined, Result, Review
+from teamgraph.state.outcomes import Refined, Result, Review, Tally
 
 REVISE = "{task}\n\nYour last draft:\n{draft}\n\nRevise it. The critic says:\n{feedback}"
 
@@ -55,6 +55,7 @@ class Refine(Pattern[Refined]):
             if approved:
                 return Refined(draft, True, number, feedback)
             task = REVISE.format(task=prompts.as_text(input), draft=prompts.as_text(draft), feedback=feedback)
+            task = prompts.with_files(task, input)
         if self.fallback == "stop":
             flow.stop(f"no draft was approved in {self.rounds} rounds: {feedback}")
         return Refined(
@@ -64,6 +65,8 @@ class Refine(Pattern[Refined]):
     def signature(self, of: Callable[[Any], tuple[Any, Any]]) -> tuple[Any, Any]:
         takes, gives = of(self.maker)
         require_fit(self.maker, gives, self.critic, of(self.critic)[0])
+        if of(self.critic)[1] is str:
+            raise SetupError("A critic must give a Review or a bool, not text. Give one that is named output=Review.")
         require_fit("a revision's request", str, self.maker, takes)
         return takes, Refined[gives]  # type: ignore[valid-type]
 
@@ -71,7 +74,7 @@ class Refine(Pattern[Refined]):
 def _read(flow: Flow, verdict: Result) -> tuple[bool, str]:
     if not verdict.ok:
         flow.fail(f"the critic failed: {verdict.error}", verdict)
-    review: Any = verdict.output
+    review: Any = verdict.output.winner or False if isinstance(verdict.output, Tally) else verdict.output
     approved = review if isinstance(review, bool) else getattr(review, "approved", None)
     if not isinstance(approved, bool):
         flow.fail(f"the critic must give a Review or a bool, and gave {review!r:.80}")

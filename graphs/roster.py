@@ -1,5 +1,6 @@
 """Finds a team's members, and refuses bad wiring before any model is called."""
 
+import inspect
 import re
 from collections.abc import Iterable
 from dataclasses import replace
@@ -11,7 +12,7 @@ from pydantic import BaseModel
 
 from teamgraph.nodes.agent import Agent, Member, first_line
 from teamgraph.nodes.contracts import Delegation, Handoff
-from teamgraph.nodes.functions import declared_types
+from teamgraph.nodes.functions import declared_types, name_of, takes_one
 from teamgraph.nodes.models import Models
 from teamgraph.nodes.names import MAX_MEMBER_NAME, usable
 from teamgraph.nodes.pattern import Pattern
@@ -30,7 +31,9 @@ class Roster:
         self._kept: list[Any] = []
         self._signatures: dict[str, tuple[Any, Any] | None] = {}
         found = list(_everyone([entry, *others]))
-        for member in sorted(found, key=_is_unnamed):  # the names that users chose come first
+        for member in sorted(
+            found, key=lambda m: _is_unnamed(m) + 2 * callable(m)
+        ):  # the names that users chose come first
             self._add(member)
         self.entry = self.name_of(entry)
         self.descriptions = {name: _description(member) for name, member in self.members.items()}
@@ -81,7 +84,8 @@ class Roster:
 
     def _add(self, given: Any) -> None:
         name = _own_name(given)
-        if _is_unnamed(given):
+        is_function = not isinstance(given, Agent | Pattern | Pregel)
+        if _is_unnamed(given) or (is_function and self._given.get(name, given) != given):
             name = next(option for n in count(1) if (option := name if n == 1 else f"{name}_{n}") not in self.members)
         if name in self._given and self._given[name] != given:
             raise SetupError(f"Two members are named {name!r}. Rename one; these are taken: {choices(self.members)}.")
@@ -103,6 +107,8 @@ class Roster:
         workers: dict[str, Delegation] = {}
         for terms in agent.workers:
             target = self._target(f"{name!r} delegates to", terms.to, workers)
+            if terms.trace and not isinstance(self.members[target], Agent):
+                raise SetupError(f"Only an agent can be shown a trace, and {target!r} is not one.")
             takes = self.signature(target)[0]
             typed = terms.input or (takes if isinstance(takes, type) and issubclass(takes, BaseModel) else None)
             workers[target] = replace(terms, description=terms.description or self.descriptions[target], input=typed)
@@ -138,15 +144,15 @@ def _own_name(member: Any) -> str:
         return member.name
     if not callable(member) or isinstance(member, type):
         raise SetupError(f"{member!r:.80} cannot be a member. Use an Agent, a pattern, a function or a compiled graph.")
-    return "function" if _is_unnamed(member) else str(member.__name__)
+    return "function" if _is_unnamed(member) else name_of(member)
 
 
 def _is_unnamed(member: Any) -> bool:
     if isinstance(member, Pattern | Pregel):
         return member.name in (None, "LangGraph")
     if isinstance(member, Agent | Tool):
-        return isinstance(member, Agent) and member.renamable
-    return getattr(member, "__name__", "<lambda>") == "<lambda>"
+        return member.renamable if isinstance(member, Agent) else member.unnamed
+    return name_of(member) == "<lambda>"
 
 
 def _build(member: Any, name: str) -> Built:
@@ -154,12 +160,21 @@ def _build(member: Any, name: str) -> Built:
         raise SetupError(f"Compile the graph {name!r} with no checkpointer: the team saves its steps.")
     if isinstance(member, Agent | Pattern | Pregel):
         return member
-    function = member if isinstance(member, Tool) else Tool(member, name=name, untyped=True)
+    function = member if isinstance(member, Tool) else _as_tool(member, name)
     if not function.parameters or set(function.spec["function"]["parameters"].get("required", ())) - {
         function.parameters[0]
     }:
         raise SetupError(f"As a member, {name!r} must take its input as one parameter, and a Context if it likes.")
     return function
+
+
+def _as_tool(function: Any, name: str) -> Tool[..., Any]:
+    try:
+        return Tool(function, name=name)
+    except (SetupError, ValueError):
+        if not takes_one(function) or inspect.isgeneratorfunction(function):
+            raise
+    return Tool(lambda input: function(input), name=name)  # noqa: PLW0108  # such as `len` or `json.loads`
 
 
 def _description(member: Built) -> str:

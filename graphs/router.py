@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from teamgraph.graphs.choosing import choose, chooser
+from teamgraph.graphs.fitting import require_function
 from teamgraph.nodes import prompts
 from teamgraph.nodes.agent import ModelChoice, Part
 from teamgraph.nodes.functions import call_function
@@ -32,7 +33,7 @@ class Router(Pattern):
         description: str = "",
     ) -> None:
         self.routes, self.default = routes, default
-        self.rules = [(_as_check(rule), member) for rule, member in (rules or {}).items()]
+        self.rules = [(_as_check(rule), member) for rule, member in dict(rules or {}).items()]
         self.targets = [*routes, *(member for _, member in self.rules), *([default] if default else [])]
         self.chooser = chooser("Choose who should take this request.", model) if routes else None
         super().__init__([*self.targets, *filter(None, [self.chooser])], name, description)
@@ -55,7 +56,7 @@ class Router(Pattern):
 
 def _as_check(rule: Any) -> Callable[[Any], Any]:
     if callable(rule):
-        return rule  # type: ignore[no-any-return]
+        return require_function(rule, "A rule")  # type: ignore[no-any-return]
     try:
         pattern = rule if isinstance(rule, re.Pattern) else re.compile(rule, re.IGNORECASE)
     except (re.error, TypeError) as error:

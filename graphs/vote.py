@@ -1,12 +1,15 @@
 """Several voters answer the same question, and a rule or a judge decides."""
 
 from collections.abc import Callable
+from enum import Enum
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from teamgraph.graphs.fitting import require_function
 from teamgraph.nodes import prompts
 from teamgraph.nodes.agent import Part
+from teamgraph.nodes.functions import call_function
 from teamgraph.nodes.pattern import Flow, Pattern
 from teamgraph.state.errors import SetupError, choices
 from teamgraph.state.outcomes import Result, Tally
@@ -43,22 +46,24 @@ class Vote(Pattern[Tally]):
             raise SetupError("rule='any' and alarm=, the ballot that one voter is enough for, go together.")
         super().__init__([*voters, judge] if voters and judge else voters, name, description)
         self.voters, self.rule, self.judge, self.seconds = voters, rule, judge, seconds
-        self.ballot, self.alarm = ballot or _ballot, _ballot(alarm)
+        self.ballot, self.alarm = ballot and require_function(ballot, "ballot"), alarm
+        if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
+            raise SetupError(f"seconds must be a positive number, not {seconds!r}.")
 
     async def play(self, flow: Flow, input: Any) -> Tally:
         votes = await flow.gather([(voter, input) for voter in self.voters], seconds=self.seconds)
-        ballots, failed = (
-            [_ballot(self.ballot(vote.output)) for vote in votes if vote.ok],
-            [v for v in votes if not v.ok],
-        )
-        if not ballots:
+        if len(failed := [vote for vote in votes if not vote.ok]) == len(votes):
             flow.fail(f"every voter failed; {failed[0].member}: {failed[0].error}", *failed)
-        distinct = [
-            ballot for index, ballot in enumerate(ballots) if ballot not in ballots[:index]
-        ]  # they may not hash
-        counts = sorted(((ballot, ballots.count(ballot)) for ballot in distinct), key=lambda pair: -pair[1])
+        ballots = [await call_function(self.ballot or _ballot, vote.output) for vote in votes if vote.ok]
+        keys = [_key(ballot) for ballot in ballots]  # they may not hash
+        firsts = [
+            (ballot, keys.count(key))
+            for n, (ballot, key) in enumerate(zip(ballots, keys, strict=True))
+            if key not in keys[:n]
+        ]
+        counts = sorted(firsts, key=lambda pair: -pair[1])
         if self.judge:
-            outcome, winner = "decided", await flow.output(self.judge, _case(input, votes))
+            outcome, winner = "decided", await flow.output(self.judge, prompts.with_files(_case(input, votes), input))
         else:
             outcome, winner = self._decide(counts, len(votes))
         return Tally(outcome, winner, counts, votes, [vote.member for vote in failed])  # type: ignore[arg-type]
@@ -68,7 +73,7 @@ class Vote(Pattern[Tally]):
 
     def _decide(self, counts: list[tuple[Any, int]], voters: int) -> tuple[str, Any]:
         leader, votes = counts[0]
-        if self.rule == "any" and any(ballot == self.alarm for ballot, _ in counts):
+        if self.rule == "any" and any(_key(ballot) == _key(self.alarm) for ballot, _ in counts):
             return "decided", self.alarm
         # Under `any`, an all-clear must be unanimous: a stray ballot may be an alarm in other words.
         if votes == voters or (self.rule == "majority" and votes > voters / 2):
@@ -77,8 +82,12 @@ class Vote(Pattern[Tally]):
 
 
 def _ballot(output: Any) -> Any:
-    vote = getattr(output, "vote", output) if isinstance(output, BaseModel) else output
-    return vote.strip().rstrip(".!").casefold() if type(vote) is str else vote
+    return getattr(output, "vote", output) if isinstance(output, BaseModel) else output
+
+
+def _key(ballot: Any) -> Any:
+    ballot = ballot.value if isinstance(ballot, Enum) else ballot
+    return ballot.strip().rstrip(".!").casefold() if isinstance(ballot, str) else ballot
 
 
 def _case(question: Any, votes: list[Result]) -> str:

@@ -1,15 +1,16 @@
 """How users describe an agent. A `Team` builds it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias
 
-from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 from pydantic import BaseModel
 from typing_extensions import TypeVar
 
 from teamgraph.nodes.contracts import Board, Delegation, Handoff
+from teamgraph.nodes.functions import takes_one
 from teamgraph.nodes.names import MAX_MEMBER_NAME, usable
 from teamgraph.nodes.tools import Tool
 from teamgraph.state.errors import SetupError
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from teamgraph.nodes.pattern import Pattern
 
 OutputT = TypeVar("OutputT", default=str, covariant=True)
-ModelChoice: TypeAlias = str | BaseChatModel | Sequence[str | BaseChatModel]
+ModelChoice: TypeAlias = str | Runnable[Any, Any] | Sequence[str | Runnable[Any, Any]]
 Member: TypeAlias = "Agent[Any] | Pattern[Any] | Callable[..., Any] | Pregel[Any, Any, Any, Any]"
 Part: TypeAlias = "Member | str"
 """A member, or the name of one."""
@@ -47,7 +48,7 @@ class Agent(Generic[OutputT]):
     def __init__(
         self,
         name: str,
-        instructions: str | Callable[[Any], str] = "",
+        instructions: str | Callable[[Any], str | Awaitable[str]] = "",
         *,
         description: str = "",
         model: ModelChoice | None = None,
@@ -59,7 +60,7 @@ class Agent(Generic[OutputT]):
         board: Board | None = None,
     ) -> None:
         self.name = usable(name, "an agent", MAX_MEMBER_NAME)
-        if not (isinstance(instructions, str) or callable(instructions)):
+        if not (isinstance(instructions, str) or takes_one(instructions)):
             raise SetupError(
                 f"The instructions of {name!r} must be text or a function of the state, not {instructions!r}."
             )
@@ -76,6 +77,8 @@ class Agent(Generic[OutputT]):
         self.tools: list[Tool[..., Any]] = [
             item if isinstance(item, Tool) else Tool(item) for item in self._many(tools, "tools")
         ]
+        for item in self.tools:
+            item.require_schema()
         self.handoffs = [
             item if isinstance(item, Handoff) else Handoff(item) for item in self._many(handoffs, "handoffs")
         ]

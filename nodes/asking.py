@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from teamgraph.nodes import bulletins, compaction
+from teamgraph.nodes import bulletins, compaction, prompts
 from teamgraph.nodes.context import Context
-from teamgraph.nodes.functions import context_parameter
+from teamgraph.nodes.functions import call_function, context_parameter
 from teamgraph.nodes.model_call import ModelCall, Overflow
 from teamgraph.nodes.role import Role
 from teamgraph.nodes.scope import Scope, TaskFailed
@@ -30,14 +30,14 @@ async def ask(scope: Scope, role: Role, values: Values, node: str) -> Answer | V
     sight = Sight(role.name, values, scope.inherited)
     news = await bulletins.news(scope.run, role, sight)
     system, messages = await instructions(scope, role, values), [*sight.messages, *news]
-    offered = _menu(scope, role, sight, system, messages)
-    call = ModelCall(scope, role, node, system, messages, offered)
+    texts = prompts.texts_of(messages)
+    offered = await _menu(scope, role, sight, [system, *texts])
+    call = ModelCall(scope, role, node, system, messages, offered, texts)
     window, overflowed = role.window(scope.run.limits), False
     for _ in range(MOST_OVERFLOWS):
         try:
             if window and node not in scope.run.replies and (overflowed or call.size > compaction.FULL * window):
-                keep = int(min(compaction.KEPT * window, call.size / 3))
-                if update := await compaction.compact(scope, role, sight, node, window, keep):
+                if update := await compaction.compact(call, sight, window, forced=overflowed):
                     return update
                 if call.size > FITS * window:
                     break
@@ -46,36 +46,31 @@ async def ask(scope: Scope, role: Role, values: Values, node: str) -> Answer | V
             window, overflowed = overflow.window, True
     raise TaskFailed(
         f"the last message is too large for the model's window: with its instructions and tools, {role.name!r} "
-        f"would be sent about {call.size:,} tokens, and the window is {window:,}. Send a shorter one."
+        f"would be sent about {call.size:,} tokens, and the window is {window:,}. Shorten the one or the others."
     )
 
 
 async def instructions(scope: Scope, role: Role, values: Values) -> str:
-    text = role.instructions if isinstance(role.instructions, str) else role.instructions(scope.run.schema.read(values))
+    text = role.instructions
+    if not isinstance(text, str):
+        text = await call_function(text, scope.run.schema.read(values))
     if not isinstance(text, str):
         raise TypeError(f"The instructions of {role.name!r} returned {text!r:.60}, not text.")
     return text
 
 
-def _menu(scope: Scope, role: Role, sight: Sight, system: str, messages: list[BaseMessage]) -> list[str]:
+async def _menu(scope: Scope, role: Role, sight: Sight, texts: list[str]) -> list[str]:
     """The tools on offer now. One for reading is left out until there is something for it to read."""
-    closed = {tool for tool in role.edges if not _is_open(scope, role, tool, sight)}
+    closed = {tool for tool in role.edges if not await _is_open(scope, role, tool, sight)}
     if not sight.can_search:
         closed |= role.on_demand & {"search_log"}
-    if REFERENCE not in system and not any(map(_mentions_artifact, messages)):
+    if not any(REFERENCE in text for text in texts):
         closed |= role.on_demand & {"read_artifact"}
     return [tool for tool in role.specs if tool not in closed]
 
 
-def _is_open(scope: Scope, role: Role, tool: str, sight: Sight) -> bool:
+async def _is_open(scope: Scope, role: Role, tool: str, sight: Sight) -> bool:
     if (condition := role.edges[tool].condition) is None:
         return True
     context = Context(scope, sight.values, role.name)
-    return bool(condition(context if context_parameter(condition) else context.state))
-
-
-def _mentions_artifact(message: BaseMessage) -> bool:
-    if REFERENCE in (message.content if isinstance(message.content, str) else message.text):
-        return True
-    calls = message.tool_calls if isinstance(message, AIMessage) else ()
-    return any(call["args"].get("artifacts") or REFERENCE in str(call["args"]) for call in calls if call["args"])
+    return bool(await call_function(condition, context if context_parameter(condition) else context.state))

@@ -20,7 +20,7 @@ HEADINGS = {"plan": "The team's plan:", "decision": "The team has decided:", "to
 
 async def news(run: Running, role: Role, sight: Sight) -> list[BaseMessage]:
     """The note to add to the log, if there is anything to tell."""
-    followed: list[tuple[Kind, str]] = [("plan", "plan"), ("decision", "decisions")] if run.crew.has_plan else []
+    followed: list[tuple[Kind, str]] = [("plan", "plan"), ("decision", "decisions")]
     parts, told = [], {}
     for kind, name in [*followed, *(("topic", topic) for topic in role.board.subscribe)]:
         if not (items := await _items(run, kind, name)):
@@ -42,9 +42,11 @@ async def news(run: Running, role: Role, sight: Sight) -> list[BaseMessage]:
 async def _items(run: Running, kind: Kind, name: str) -> list[Item]:
     """Read once; after that the lease makes this process the only writer, and `Running.posted` adds its writes."""
     shelf, thread = run.crew.shelf, run.lease.thread
+    if kind != "topic" and not run.lease.has_plan:
+        return sorted(run.posts.get((kind, name), ()), key=lambda item: item.version)[-LATEST:]
     if (kind, name) not in run.loading:
         read = shelf.database.aread(lambda c: shelf.last(c, thread, kind, name, 1 if kind == "plan" else LATEST))
-        run.loading[kind, name] = asyncio.ensure_future(read)
+        run.loading[kind, name] = asyncio.create_task(read)
     stored = await asyncio.shield(run.loading[kind, name])
     by_version = {item.version: item for item in (*stored, *run.posts.get((kind, name), ()))}
     return [by_version[version] for version in sorted(by_version)[-LATEST:]]

@@ -33,7 +33,7 @@ class Context(Generic[StateT, DepsT]):
 
     @cached_property
     def state(self) -> StateT:
-        """A snapshot of the state, with this call's own updates. Changing it changes nothing: use `update`."""
+        """A snapshot of the state, with this call's own updates. Its messages are the log's own: only read them."""
         return self._run.schema.read(self._values)  # type: ignore[no-any-return]
 
     @property
@@ -63,7 +63,7 @@ class Context(Generic[StateT, DepsT]):
     def search_log(self, query: str) -> str:
         """The best passages of the conversation, without those that a handoff's view hid from this agent."""
         log = Sight(self.agent, self._values, self._scope.inherited).findable[:-1]
-        texts = ((f"message {n}", prompts.transcript_line(m)) for n, m in enumerate(log, 1) if not _is_search(m))
+        texts = ((f"message {n}", prompts.transcript_line(m)) for n, m in enumerate(log, 1) if not self._is_search(m))
         return excerpts(texts, query, self.result_chars)
 
     def update(self, fields: Mapping[str, Any] | None = None, /, **named: Any) -> None:
@@ -82,7 +82,8 @@ class Context(Generic[StateT, DepsT]):
     def _hand(self) -> Hand:
         return Hand(self._scope, self.agent, self._entry)
 
-
-def _is_search(message: Any) -> bool:
-    """An earlier search would match its own query best of all."""
-    return "search_log" in (message.name, *(call["name"] for call in getattr(message, "tool_calls", ())))
+    def _is_search(self, message: Any) -> bool:
+        """An earlier search would match its own query best of all."""
+        names = message.name, *(call["name"] for call in getattr(message, "tool_calls", ()))
+        role = self._run.crew.roles.get(self.agent)
+        return role is not None and "search_log" in role.on_demand and "search_log" in names

@@ -1,5 +1,6 @@
 """What may cross an agent's boundaries: on a handoff, on a delegation, and over the blackboard."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from fnmatch import fnmatchcase
@@ -27,7 +28,7 @@ class Handoff:
     _: KW_ONLY
     payload: type[BaseModel] | None = None
     """What the model must say as it hands off."""
-    condition: Callable[..., bool] | None = None
+    condition: Callable[..., Any] | None = None
     """A function of the state, or of a `Context`. While it is false, the edge is closed."""
     on_handoff: Callable[..., Any] | None = None
     """Gets the payload and a `Context`, if it declares them. Journaled like a tool. If it raises, control stays."""
@@ -41,6 +42,8 @@ class Handoff:
         for name in "condition", "on_handoff", "view":
             if not (callable(given := getattr(self, name)) or given is None):
                 raise SetupError(f"A handoff's {name} must be a function, not {given!r}.")
+        if inspect.iscoroutinefunction(self.view):
+            raise SetupError(f"A view cannot be async, as {self.view!r} is.")
         if isinstance(self.view, type) and not issubclass(self.view, Brief):
             raise SetupError(
                 f"A view must be a function of the messages, Brief or a subclass of it, not {self.view!r}."

@@ -44,7 +44,7 @@ def is_passing(error: BaseException) -> bool:
     """Whether trying again may help."""
     if (status := status_code(error)) is not None:
         return (status in (408, 409, 429) or status >= 500) and getattr(error, "code", None) != "insufficient_quota"
-    return bool(getattr(error, "is_retryable", False)) or _never_sent(error) or outcome_is_lost(error)
+    return bool(getattr(error, "is_retryable", False)) or never_sent(error) or outcome_is_lost(error)
 
 
 def is_overflow(error: BaseException) -> bool:
@@ -89,14 +89,14 @@ def _is_lost(error: BaseException) -> bool:
     return bool(
         isinstance(error, Died)
         or _named(error, _LOST)
-        or (_named(error, _EITHER) and not _never_sent(error))
+        or (_named(error, _EITHER) and not never_sent(error))
         or status_code(error) in _GATEWAY_LOST
         or getattr(error, "connection_invalidated", False)
         or (_named(error, _DRIVER) and _DRIVER_LOST.search(str(error)))
     )
 
 
-def _never_sent(error: BaseException) -> bool:
+def never_sent(error: BaseException) -> bool:
     return any(_named(cause, _NEVER_SENT) for cause in _causes(error))
 
 

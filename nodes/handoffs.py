@@ -2,13 +2,17 @@
 
 import time
 
+from langchain_core.messages import ToolMessage
+
 from teamgraph.nodes import sight
+from teamgraph.nodes.arguments import validated
 from teamgraph.nodes.role import Role
 from teamgraph.nodes.scope import Scope, pause
 from teamgraph.nodes.tool_call import ToolRun
 from teamgraph.state.events import HandedOff
 from teamgraph.state.records import Line
 from teamgraph.state.schema import GRANTS, Values
+from teamgraph.state.shared import REFERENCE, Brief
 
 
 async def prepare(
@@ -25,6 +29,13 @@ async def prepare(
     if (entry := scope.run.journal[call]).state != "done":
         pause()
     return entry.outcome in ("ok", "dropped")
+
+
+def result(role: Role, call: str, tool: str, args: Values) -> ToolMessage:
+    """A brief's artifacts are named as references, which is what gives the receiver `read_artifact`."""
+    brief = validated(role.arguments[tool], args) if tool in role.arguments else None
+    refs = [REFERENCE + ref.removeprefix(REFERENCE) for ref in brief.artifacts] if isinstance(brief, Brief) else []
+    return ToolMessage(" ".join([f"Transferred to {role.handoffs[tool]}.", *refs]), tool_call_id=call, name=tool)
 
 
 def hand_off(scope: Scope, role: Role, call: str, tool: str, values: Values) -> Values:

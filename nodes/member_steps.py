@@ -11,7 +11,6 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 from langgraph.runtime import Runtime
 from langgraph.types import Command, Interrupt
-from pydantic import ValidationError
 
 from teamgraph.nodes import prompts
 from teamgraph.nodes.pattern import Flow, Pattern
@@ -21,25 +20,22 @@ from teamgraph.nodes.scope import Scope, TaskFailed, pause, unpack
 from teamgraph.nodes.tool_call import ToolRun
 from teamgraph.nodes.tools import Tool
 from teamgraph.nodes.vetting import objection_to_answer
-from teamgraph.state.errors import SetupError, choices, explain
+from teamgraph.state.errors import InvalidInput, SetupError, choices
 from teamgraph.state.events import Answered, Paused
 from teamgraph.state.schema import INPUT, OUTPUT, Values
 
 BREAKPOINT = Interrupt("The graph has paused at a breakpoint. Respond with anything to go on.", "breakpoint")
 
 
-async def function_step(function: Tool[..., Any], takes: Any, values: Values, runtime: Runtime[Scope]) -> Command[str]:
+async def function_step(
+    name: str, function: Tool[..., Any], takes: Any, values: Values, runtime: Runtime[Scope]
+) -> Command[str]:
     """Journaled like a tool, whose one argument is the message or the task."""
     scope, step, node = unpack(runtime)
-    run, name, opening = scope.run, function.name, scope.opening(function.name, values)
+    run, opening = scope.run, scope.opening(name, values)
     entry = scope.entry(node, name, name, _arguments(function, takes, _input(values)), step, len(values["messages"]), 0)
-    if (
-        scope.again
-        and entry.state == "done"
-        and (entry.outcome != "ok" or entry.result is None)
-        and entry.outcome != "dropped"
-    ):
-        entry = entry.opened(outcome=None, result=None, effect=False)
+    if scope.again and entry.outcome in ("error", "rejected"):
+        entry = entry.opened(outcome=None, result=None, rejected=None, effect=False, approved=False)
     await ToolRun(scope, function, values | opening, run.limits, keep=lambda value: value).advance(entry)
     if (entry := run.journal[node]).state != "done":
         pause()
@@ -89,7 +85,9 @@ async def graph_step(
                 run.lease.save(entry := entry.opened(outcome=None, result=None).asking("question", question=item.value))
                 run.emit(Paused(name, scope.task, entry.as_pending(run.lease.thread)))
         pause()
-    return await _finish(scope, name, _graph_output(result, field, len(log)), values, [scope.opening(name, values)])
+    if (output := _graph_output(result, field, len(log))) is None or (isinstance(output, str) and not output.strip()):
+        raise TaskFailed(f"{name} gave no answer.")
+    return await _finish(scope, name, output, values, [scope.opening(name, values)])
 
 
 def input_field(graph: Pregel[Any, Any, Any, Any]) -> str:
@@ -122,14 +120,14 @@ def _arguments(function: Tool[..., Any], takes: Any, given: Any) -> Values:
         options.append([block.get("text") for block in given.content_blocks])
     if isinstance(options[0], str):
         with suppress(ValueError, RecursionError):
-            options.append(json.loads(options[0]))
+            options.append(json.loads(prompts.unfenced(options[0])))
     problems = []
     for option in options:
         try:
             function.check({function.parameters[0]: option})
             return {function.parameters[0]: option}
-        except ValidationError as error:
-            problems.append(explain(error))
+        except InvalidInput as error:
+            problems.append(error)
     raise TaskFailed(f"{function.name} cannot take its input: {problems[-1]}")
 
 
@@ -145,10 +143,10 @@ def _graph_output(result: Any, field: str, sent: int) -> Any:
 
 
 async def _finish(scope: Scope, name: str, output: Any, values: Values, updates: list[Values]) -> Command[str]:
-    if output is None or not (text := prompts.as_text(output)).strip():
-        raise TaskFailed(f"{name} gave no answer.")
+    text = prompts.as_text(output) if output is not None else ""
     if reason := await objection_to_answer(scope, name, output, values):
         scope.give_up(f"the answer of {name} was not accepted: {reason}")  # there is no model to send it back to
     scope.run.emit(Answered(name, scope.task, text))
-    answer = {"messages": [AIMessage(text, name=name)], OUTPUT: None if isinstance(output, str) else [output]}
+    answer: Values = {"messages": [AIMessage(text if text.strip() else "(no output)", name=name)]}
+    answer[OUTPUT] = None if isinstance(output, str) and text.strip() else [output]
     return scope.command([*updates, answer])

@@ -41,15 +41,17 @@ class ModelCall:
     instructions: str
     log: list[BaseMessage]
     tools: Sequence[str] = ()
+    texts: Sequence[str] | None = None
+    """The log's texts, if the caller has them already."""
     purpose: Literal["reply", "compaction", "summary"] = "reply"
     """A summary is the last call of a run that has stopped."""
 
     @cached_property
     def size(self) -> int:
         """The estimated input tokens."""
-        return prompts.estimate(
-            self.log, len(self.instructions) + sum(self.role.spec_sizes[tool] for tool in self.tools)
-        )
+        texts = prompts.texts_of(self.log) if self.texts is None else self.texts
+        specs = (self.role.spec_texts[tool] for tool in self.tools)
+        return prompts.estimate([self.instructions, *specs, *texts], len(self.log))
 
     async def reply(self) -> AIMessage:
         """Try each model in turn, and each again after a passing fault."""
@@ -130,7 +132,7 @@ class ModelCall:
     def _failed(self, line: Line, error: Exception) -> Line:
         """A refused request costs nothing. One that timed out, broke off or was unreadable may have cost it all."""
         line = replace(line, detail=line.detail | {"error": explain(error)[:500]})
-        if faults.status_code(error) is None and (faults.outcome_is_lost(error) or isinstance(error, ValueError)):
+        if faults.status_code(error) is None and (faults.outcome_is_lost(error) or not faults.never_sent(error)):
             return line
         return replace(line, kind="fault", input_tokens=0, output_tokens=0, cost=None, estimated=False)
 
@@ -149,7 +151,8 @@ class ModelCall:
 
 def _charged(line: Line, raw: AIMessage, model: Model) -> Line:
     usage: Any = raw.usage_metadata
-    if not usage or not (usage["input_tokens"] or usage["output_tokens"]):
+    said = raw.content or raw.tool_calls
+    if not usage or usage["input_tokens"] <= 0 or usage["output_tokens"] < bool(said):
         return line
     details = usage.get("input_token_details") or {}
     read, written = (

@@ -24,7 +24,7 @@ async def model_step(role: Role, values: Values, runtime: Runtime[Scope]) -> Com
     opening = scope.opening(role.name, values)
     values = values | opening
     scope.pause_if_stopped()
-    background.revive(scope, role, values)
+    background.revive(scope, role)
     _check_progress(scope, role, values)
     try:
         asked = await ask(scope, role, values, node)
@@ -50,11 +50,10 @@ async def model_step(role: Role, values: Values, runtime: Runtime[Scope]) -> Com
     if all(tool in role.handoffs and tool not in role.callbacks for _, _, tool, _ in calls):  # nothing to run
         results, goto = await conclude(scope, role, values, step)
         return scope.command(updates + results, goto)
-    state, length = scope.run.schema.own(values), len(values["messages"])
-    tasks: list[Any] = [  # a `Send` is stored twice, so it carries the user's fields but never the log
+    tasks: list[Any] = [  # a `Send` is stored twice, so it carries neither the state nor the log
         Send(
             f"{role.workers[tool]}.task",
-            {"call": [call, role.name, tool, args], "position": [length, n], "state": state},
+            {"call": [call, role.name, tool, args], "position": [len(values["messages"]), n]},
         )
         for n, call, tool, args in calls
         if tool in role.workers

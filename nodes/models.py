@@ -5,14 +5,19 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from langchain_core.exceptions import ModelAPIError
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.runnables import RunnableConfig, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
+from langchain_core.runnables.config import merge_configs
 
 from teamgraph.nodes.agent import ModelChoice
+from teamgraph.nodes.functions import call_function, overrides
 from teamgraph.nodes.prices import Pricing
 from teamgraph.state.errors import SetupError
 from teamgraph.state.limits import Price
@@ -25,13 +30,25 @@ CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict")
 
 
 class Model:
-    def __init__(self, chat: BaseChatModel, prices: Mapping[str, Price]) -> None:
+    def __init__(self, given: Any, prices: Mapping[str, Price]) -> None:
+        chat, self._options, self._config = given, dict[str, Any](), RunnableConfig()
+        while isinstance(chat, RunnableBindingBase):  # from bind(), with_config() or with_retry()
+            chat, self._options, self._config = (
+                chat.bound,
+                {**chat.kwargs, **self._options},
+                merge_configs(chat.config, self._config),
+            )
+        if not isinstance(chat, BaseChatModel) or "tools" in self._options:
+            raise SetupError(
+                f"{given!r:.80} is not a model. Use a name, a LangChain chat model with no tools bound, or a list."
+            )
         self.chat = chat
         names = (getattr(chat, field, None) for field in ("model_name", "model", "model_id"))
         self.name = next((name for name in names if name and isinstance(name, str)), type(chat).__name__)
         self.pricing = Pricing(self.name, prices.get(self.name))
         self._cap_field = next((field for field in CAP_FIELDS if field in type(chat).model_fields), None)
-        own_cap = max(getattr(chat, self._cap_field or "", None) or 0, 0)
+        bound_caps = [self._options.pop(field, None) for field in (self._cap_field or "", "max_completion_tokens")]
+        own_cap = max(next(filter(None, bound_caps), None) or getattr(chat, self._cap_field or "", None) or 0, 0)
         known_cap = (chat.profile or {}).get("max_output_tokens")
         guess = REASONING_REPLY if re.match(r"(openai/)?(gpt-[5-9]|o\d)", self.name) else UNKNOWN_MODEL_REPLY
         self.output_cap: int = own_cap or min(known_cap or guess, REASONING_REPLY)
@@ -43,7 +60,7 @@ class Model:
 
     @cached_property
     def takes_tools(self) -> bool:
-        return type(self.chat).bind_tools is not BaseChatModel.bind_tools
+        return overrides(self.chat, BaseChatModel, "bind_tools")
 
     def window(self, given: int | None) -> int | None:
         known = given or (self.chat.profile or {}).get("max_input_tokens")
@@ -83,15 +100,17 @@ class Model:
     ) -> AIMessage:
         chat = await self._ready()
         runnable: Any = chat.bind_tools(tools) if tools else chat
-        options = {self._cap_field: cap} if self._cap_field else {}
-        if on_text is None:
-            return await runnable.ainvoke(messages, **options)  # type: ignore[no-any-return]
-        chunks = []
-        async for chunk in runnable.astream(messages, **options):
-            chunks.append(chunk)
-            if text := str(chunk.text):
-                on_text(text)
-        return chunks[0] + chunks[1:] if isinstance(chunks[0], AIMessageChunk) else chunks[0]  # type: ignore[no-any-return]
+        runnable = runnable.with_config(self._config) if self._config else runnable
+        options = self._options | ({self._cap_field: cap} if self._cap_field else {})
+        if on_text and any(overrides(chat, BaseChatModel, method) for method in ("_stream", "_astream")):
+            return await _streamed(runnable.astream(messages, **options), on_text)
+        if overrides(chat, BaseChatModel, "_agenerate"):
+            reply: AIMessage = await runnable.ainvoke(messages, **options)
+        else:
+            reply = await call_function(runnable.invoke, messages, **options)
+        if on_text and reply.text:
+            on_text("".join(reply.text))
+        return reply
 
     async def _ready(self) -> BaseChatModel:
         base = sys.modules.get("langchain_openai.chat_models.base")  # it takes a second to import
@@ -105,6 +124,22 @@ class Model:
                 loop: copy
             }
         return self._by_loop[loop]
+
+
+async def _streamed(stream: AsyncIterator[Any], on_text: Callable[[str], None]) -> AIMessage:
+    chunks = []
+    try:
+        async for chunk in stream:
+            chunks.append(chunk)
+            if text := "".join(chunk.text):
+                on_text(text)
+    except ValueError as error:  # also for a stream with nothing in it
+        raise ModelAPIError(f"the server's stream cannot be read: {error!s:.200}") from error
+    reply: AIMessage = chunks[0] + chunks[1:] if isinstance(chunks[0], AIMessageChunk) else chunks[0]
+    counts = [chunk.usage_metadata for chunk in chunks if chunk.usage_metadata]
+    if len(counts) > 1 and all(count["input_tokens"] for count in counts):  # running totals, which must not be added up
+        reply.usage_metadata = counts[-1]
+    return reply
 
 
 class Models:
@@ -124,7 +159,8 @@ class Models:
                 f"The agent {agent!r} has no model. Pass model= to the Team or the Agent, or set TEAMGRAPH_MODEL. "
                 "It takes a name such as 'gpt-5-mini', a LangChain chat model, or a list of them."
             )
-        return [self._one(option) for option in chain]
+        parts = (option.runnables if isinstance(option, RunnableWithFallbacks) else [option] for option in chain)
+        return [self._one(option) for part in parts for option in part]
 
     def _one(self, choice: Any) -> Model:
         if (key := choice if isinstance(choice, str) else id(choice)) not in self._built:
@@ -132,10 +168,7 @@ class Models:
                 from teamgraph.nodes.openai_chat import by_name
 
                 choice = by_name(choice)
-            if not isinstance(choice, BaseChatModel):
-                raise SetupError(
-                    f"{choice!r:.80} is not a model. Use a name, a LangChain chat model, or a list of them."
-                )
+
             self._built[key] = Model(choice, self._prices)
         return self._built[key]
 

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 import openai
+from langchain_core.exceptions import ModelAPIError
 from langchain_core.language_models import LanguageModelInput
 from langchain_core.outputs import ChatResult
 from langchain_openai import ChatOpenAI
@@ -18,7 +19,7 @@ _clients: dict[asyncio.AbstractEventLoop, tuple[Any, AsyncIterator[None]]] = {}
 
 
 class TeamChatOpenAI(ChatOpenAI):
-    """Sends the very request that ChatOpenAI sends, at less cost, and survives one more kind of broken reply."""
+    """Sends the very request that ChatOpenAI sends, at less cost, and makes the most of a broken reply."""
 
     def _get_request_payload(
         self, input_: LanguageModelInput, *, stop: list[str] | None = None, **kwargs: Any
@@ -31,14 +32,25 @@ class TeamChatOpenAI(ChatOpenAI):
         return payload | {"messages": [], "extra_body": ready | (payload.get("extra_body") or {})}
 
     def _create_chat_result(self, response: Any, generation_info: dict[str, Any] | None = None) -> ChatResult:
-        # LangChain raises on arguments that are JSON but no object, and so loses the reply and its usage.
-        for choice in getattr(response, "choices", None) or ():
-            for call in getattr(choice.message, "tool_calls", None) or ():
-                if isinstance(call.function.arguments, dict):  # from a server that forgets to encode them
-                    call.function.arguments = json.dumps(call.function.arguments)
-                elif (text := str(call.function.arguments or "").strip()) and not text.startswith("{"):
-                    call.function.arguments = f"not an object: {text}"
-        return super()._create_chat_result(response, generation_info)
+        try:
+            body = response if isinstance(response, dict) else response.model_dump(warnings=False)
+            _mend(body["choices"][0]["message"])
+            return super()._create_chat_result(body, generation_info)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            said = getattr(response, "error", None) or response
+            raise ModelAPIError(f"the server's reply is not a chat completion: {said!s:.200}") from error
+
+
+def _mend(message: dict[str, Any]) -> None:
+    """LangChain raises on these slips, and so loses the reply and its usage."""
+    message["role"] = "assistant"
+    for call in message.get("tool_calls") or ():
+        function = call["function"] = {"name": "", "arguments": ""} | (call.get("function") or {})
+        call["id"] = call.get("id") and str(call["id"])
+        if isinstance(function["arguments"], dict):
+            function["arguments"] = json.dumps(function["arguments"])
+        elif (text := str(function["arguments"] or "").strip()) and not text.startswith("{"):
+            function["arguments"] = f"not an object: {text}"
 
 
 def by_name(name: str) -> ChatOpenAI:

@@ -5,18 +5,22 @@ return at once from the journal. So it must ask for the same tasks in the same o
 """
 
 import asyncio
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from hashlib import sha256
+from math import inf
 from typing import TYPE_CHECKING, Any, Generic, NoReturn
 
 from langchain_core.messages import BaseMessage
 from langgraph.errors import GraphInterrupt
 from typing_extensions import TypeVar
 
-from teamgraph.nodes.results import merge
+from teamgraph.nodes import prompts
+from teamgraph.nodes.results import effects_of, merge
 from teamgraph.nodes.scope import Running, Scope, TaskFailed, pause
 from teamgraph.nodes.tasks import Job, fail_task, halt, inside_of, run_task, task_entry, task_result
 from teamgraph.state.errors import SetupError, TeamChanged
@@ -29,6 +33,7 @@ if TYPE_CHECKING:
 
 OutputT = TypeVar("OutputT", default=Any, covariant=True)
 MOST_TASKS = 10_000
+ENOUGH = "enough others had finished"
 
 
 class Pattern(ABC, Generic[OutputT]):
@@ -68,6 +73,12 @@ class Flow:
     def is_agent(self, member: Any) -> bool:
         return self.name(member) in self._scope.run.crew.roles
 
+    def room(self, member: Any) -> float:
+        """Characters of input that leave half of the member's window free."""
+        role = self._scope.run.crew.roles.get(self.name(member))
+        window = role and role.window(self._scope.run.limits)
+        return window * prompts.BYTES_PER_TOKEN / 2 if window else inf
+
     async def run(self, member: Any, input: Any, *, after: Sequence[BaseMessage] = ()) -> Result:
         """One task. An agent is shown `after` before its input."""
         [result] = await self._gather([self._job(member, input, after)], None, None, None, 0)
@@ -76,7 +87,7 @@ class Flow:
     async def output(self, member: Any, input: Any) -> Any:
         """The output of a task without which the pattern cannot go on."""
         if not (result := await self.run(member, input)).ok:
-            self.fail(f"{result.member} failed: {result.error}", result)
+            self.fail(f"{result.member} failed: {str(result.error).removeprefix(f'{result.member} failed: ')}", result)
         return result.output
 
     async def gather(
@@ -109,7 +120,7 @@ class Flow:
 
     def _job(self, member: Any, input: Any, after: Sequence[BaseMessage] = ()) -> tuple[Entry, Job]:
         scope, self._asked = self._scope, self._asked + 1
-        job = Job(self.name(member), input, scope.run.schema.own(self._values), after)
+        job = Job(self.name(member), deepcopy(input), scope.run.schema.own(self._values), after)
         task = sha256(f"{self._node}/{self._asked}".encode()).hexdigest()[:12]
         entry = scope.entry(task, self._name, job.worker, {}, self._step, len(self._values["messages"]), self._asked)
         if entry.worker not in (None, job.worker):
@@ -142,46 +153,48 @@ class Flow:
         for entry, job in jobs:
             if job.again:
                 run.lease.save(entry)
-        why: str | None
         if enough and sum(entry.outcome == "ok" for entry, _ in jobs) >= enough:
-            why = "enough others had finished"
+            stopped = {entry.id: ENOUGH for entry, _ in jobs}
         else:
-            why = await self._until_decided([asyncio.create_task(work(*job)) for job in jobs], jobs, decided, seconds)
+            workers = {entry.id: asyncio.create_task(work(entry, job)) for entry, job in jobs}
+            stopped = await self._until_decided([entry for entry, _ in jobs], workers, decided, seconds)
+        for entry in (run.journal.get(entry.id, entry) for entry, _ in jobs):
+            if entry.state != "done" and entry.id in stopped:
+                with suppress(GraphInterrupt):  # for an unknown outcome
+                    fail_task(run, replace(entry, tries=retries), f"it was stopped: {stopped[entry.id]}")
         entries = [run.journal.get(entry.id, entry) for entry, _ in jobs]
-        if unfinished := [entry for entry in entries if entry.state != "done"]:
-            if why is None:
-                pause()
-            for entry in unfinished:
-                with suppress(GraphInterrupt):
-                    fail_task(run, replace(entry, tries=retries), f"it was stopped: {why}")
-            if any(run.journal[entry.id].state != "done" for entry in unfinished):
-                pause()  # for an unknown outcome
-        return self._merged([run.journal[entry.id] for entry in entries])
+        if any(entry.state != "done" for entry in entries):
+            pause()
+        return self._merged(entries)
 
     async def _until_decided(
         self,
-        workers: list[asyncio.Task[None]],
-        jobs: list[tuple[Entry, Job]],
+        entries: list[Entry],
+        workers: dict[str, asyncio.Task[None]],
         decided: asyncio.Event,
         seconds: float | None,
-    ) -> str | None:
-        """Wait for the workers, and return why the rest of them were stopped, if they were."""
-        everyone, gently = asyncio.gather(*workers, return_exceptions=True), False
+    ) -> dict[str, str]:
+        """Wait for the workers. Returns why each task that is not to go on was stopped."""
+        everyone, deadline = (
+            asyncio.gather(*workers.values(), return_exceptions=True),
+            time.monotonic() + (seconds or inf),
+        )
         everyone.add_done_callback(lambda _: decided.set())
-        why: str | None = None
+        stopped, grace = {}, 0.0
         try:
             async with asyncio.timeout(seconds):
                 await decided.wait()
-            if jobs and jobs[0][0].id in self._scope.run.halted:
-                why, gently = "enough others had finished", True
-        except TimeoutError:
-            why = f"the deadline of {seconds:g} seconds had passed"
+            if workers.keys() & self._scope.run.halted:
+                stopped, grace = dict.fromkeys(workers, ENOUGH), deadline - time.monotonic()
+        except TimeoutError:  # a task that waits for a person is not late
+            late = (task for task, worker in workers.items() if not worker.done())
+            stopped = dict.fromkeys(late, f"the deadline of {seconds:g} seconds had passed")
         finally:
-            await halt(self._scope.run, [entry for entry, _ in jobs], workers, gently=gently)
+            await halt(self._scope.run, entries, list(workers.values()), grace)
         for outcome in await everyone:
             if isinstance(outcome, Exception) and not isinstance(outcome, GraphInterrupt):
                 raise outcome
-        return why
+        return stopped
 
     def _merged(self, entries: list[Entry]) -> list[Result]:
         run = self._scope.run
@@ -194,7 +207,9 @@ class Flow:
         for entry in entries:
             task = task_result(run.journal[entry.id], run.crew.outputs)
             results.append(
-                Result(task.agent, task.output) if task.status == "done" else Result(task.agent, None, task.error)
+                Result(task.agent, deepcopy(task.output))
+                if task.status == "done"
+                else Result(task.agent, None, f"{task.error}{effects_of(entry, run.journal)}")
             )
             self._entries[id(results[-1])] = results[-1], entry.id
         return results

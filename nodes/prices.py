@@ -1,26 +1,20 @@
 """What a model call costs: by the user's own price, else by genai-prices' bundled table."""
 
 from bisect import bisect_right
-from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property
 
 import genai_prices
 
 from teamgraph.state.limits import Price
 
 
-@dataclass
 class Pricing:
-    model: str
-    override: Price | None
-
-    @cached_property
-    def known(self) -> bool:
-        try:
-            return bool(self.override or genai_prices.calc_price(genai_prices.Usage(input_tokens=1), self.model))
+    def __init__(self, model: str, override: Price | None) -> None:
+        self.model, self.override = model, override
+        try:  # now, because the table's first use takes long enough to hold up a run
+            self.known = bool(override or genai_prices.calc_price(genai_prices.Usage(input_tokens=1), model))
         except LookupError:
-            return False
+            self.known = False
 
     def cost(self, input_tokens: int, output_tokens: int, cache_read: int = 0, cache_write: int = 0) -> Decimal | None:
         """Cached tokens count among the input tokens."""

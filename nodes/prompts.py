@@ -1,5 +1,6 @@
 """What an agent sees: a view of the log that any provider accepts. The log itself is never changed."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from pydantic_core import to_json
 BYTES_PER_TOKEN = 4
 TOKENS_PER_MESSAGE = 14  # roles, names and ids; on the high side, since too low an estimate breaks a limit
 TOKENS_PER_FILE = 1_500
+_FILE = " " * (TOKENS_PER_FILE * BYTES_PER_TOKEN)
 
 
 def prompt(instructions: str, log: Sequence[BaseMessage], agent: str, model: str) -> list[BaseMessage]:
@@ -16,17 +18,19 @@ def prompt(instructions: str, log: Sequence[BaseMessage], agent: str, model: str
     return messages + [_shown(message, agent, model) for message in log]
 
 
-def _shown(message: BaseMessage, agent: str, model: str) -> BaseMessage:
-    content = message.content
-    if isinstance(message, AIMessage) and (message.additional_kwargs or not isinstance(content, str)):
+def _shown(message: Any, agent: str, model: str) -> BaseMessage:
+    """This runs for every message of every prompt, so it asks for `type`: `isinstance` is slow on these classes."""
+    content, shown = message.content, message
+    is_text = type(content) is str
+    if message.type == "ai" and (message.additional_kwargs or not is_text):
         if (message.name, message.response_metadata.get("model")) != (agent, model):
             # Reasoning blocks and item ids mean nothing to another model, and are not for another agent.
             return AIMessage(sendable(message.text), tool_calls=message.tool_calls, name=message.name)
-    elif isinstance(message, ToolMessage) and not (content.strip() if isinstance(content, str) else content):
-        return message.model_copy(update={"content": "(no output)"})
-    if isinstance(content, str) and content.isascii():
-        return message
-    return message if (cleaned := sendable(content)) == content else message.model_copy(update={"content": cleaned})
+    elif message.type == "tool" and (not content or (is_text and content.isspace())):
+        shown = message.model_copy(update={"content": "(no output)"})
+    if not (is_text and content.isascii()) and (cleaned := sendable(content)) != content:
+        shown = message.model_copy(update={"content": cleaned})
+    return shown  # type: ignore[no-any-return]
 
 
 def sendable(value: Any) -> Any:
@@ -40,20 +44,23 @@ def sendable(value: Any) -> Any:
     return value
 
 
-def estimate(messages: Sequence[BaseMessage], extra_bytes: int) -> int:
-    """Input tokens, roughly. No tokenizer is used: each provider has its own, and some download theirs."""
-    size = extra_bytes
+def texts_of(messages: Sequence[Any]) -> list[str]:
+    """All that the messages say, calls included, with filler in place of each picture or file."""
+    texts = []
     for message in messages:
-        blocks = [message.content] if isinstance(message.content, str) else message.content
-        for block in blocks:
-            text = block if isinstance(block, str) else block.get("text")
-            if isinstance(text, str):
-                size += len(text) if text.isascii() else len(text.encode(errors="replace"))
-            else:
-                size += TOKENS_PER_FILE * BYTES_PER_TOKEN
-        if isinstance(message, AIMessage) and message.tool_calls:
-            size += len(str(message.tool_calls))
-    return size // BYTES_PER_TOKEN + TOKENS_PER_MESSAGE * len(messages)
+        if type(content := message.content) is str:
+            texts.append(content)
+        else:
+            texts += [block if isinstance(block, str) else str(block.get("text", _FILE)) for block in content]
+        if message.type == "ai" and message.tool_calls:
+            texts.append(str(message.tool_calls))
+    return texts
+
+
+def estimate(texts: Sequence[str], messages: int) -> int:
+    """Input tokens, roughly. No tokenizer is used: each provider has its own, and some download theirs."""
+    size = sum(len(text) if text.isascii() else len(text.encode(errors="replace")) for text in texts)
+    return size // BYTES_PER_TOKEN + TOKENS_PER_MESSAGE * messages
 
 
 def as_content(value: Any) -> Any:
@@ -73,6 +80,19 @@ def as_content(value: Any) -> Any:
 def as_text(value: Any) -> str:
     content = as_content(value)
     return content if isinstance(content, str) else "".join(HumanMessage(content).text)
+
+
+def with_files(text: str, source: Any) -> Any:
+    """The text, with the pictures and files of the message that it was made from."""
+    blocks = source.content if isinstance(source, HumanMessage) else ()
+    files = [block for block in blocks if isinstance(block, dict) and block["type"] != "text"]
+    return HumanMessage([{"type": "text", "text": text}, *files]) if files else text
+
+
+def unfenced(text: str) -> str:
+    """Models like to put JSON in a Markdown fence."""
+    fenced = re.fullmatch(r"```(?:json)?(.*)```", text.strip(), re.DOTALL)
+    return fenced[1].strip() if fenced else text
 
 
 def transcript_line(message: BaseMessage) -> str:

@@ -14,7 +14,15 @@ CUT_OFF = "Your reply was cut off before its end, so none of it was used. Try ag
 NOT_AN_OBJECT = "The arguments were not a valid JSON object. Send the call again."
 
 _FINISH_FIELDS = ("finish_reason", "stop_reason", "done_reason", "status")
-_UNFINISHED = ("length", "max_tokens", "content_filter", "incomplete", "model_context_window_exceeded")
+_UNFINISHED = (
+    "length",
+    "max_tokens",
+    "content_filter",
+    "incomplete",
+    "error",
+    "abort",
+    "model_context_window_exceeded",
+)
 _PROVIDER_FIELDS = ("model_provider", "output_version")
 _ids = random.SystemRandom()
 
@@ -74,7 +82,13 @@ def new_call_id() -> str:
 def _calls_sent(raw: AIMessage) -> list[tuple[str | None, str | None, dict[str, Any] | None]]:
     if isinstance(raw, AIMessageChunk) and raw.tool_call_chunks:
         # LangChain repairs half-sent arguments into valid-looking ones, so they are parsed again, strictly.
-        return [(chunk["id"], chunk["name"], _parse(chunk["args"])) for chunk in raw.tool_call_chunks]
+        joined: list[list[Any]] = []
+        for chunk in raw.tool_call_chunks:
+            if joined and not (chunk["id"] or chunk["name"]):  # a fragment from a server that sends no index
+                joined[-1][2] += chunk["args"] or ""
+            else:
+                joined.append([chunk["id"], chunk["name"], chunk["args"] or ""])
+        return [(call, name, _parse(text)) for call, name, text in joined]
     sound = [
         (call["id"], call["name"], call["args"] if isinstance(call["args"], dict) else None) for call in raw.tool_calls
     ]

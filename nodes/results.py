@@ -44,8 +44,8 @@ async def conclude(scope: Scope, role: Role, values: Values, step: str) -> tuple
     results, most_chars = [], role.result_chars(run.limits, len(calls))
     for call, tool, _ in calls:
         if handoff and goes and call == handoff[1]:
-            results.append(ToolMessage(f"Transferred to {role.handoffs[tool]}.", tool_call_id=call, name=tool))
-        elif call in run.journal and "read_artifact" in role.specs:
+            results.append(handoffs.result(role, *handoff[1:]))
+        elif call in run.journal and "read_artifact" in role.on_demand and tool not in role.on_demand:
             results.append(
                 await spilled(scope, run.journal[call], result_message(reply, call, tool, run.journal), most_chars)
             )
@@ -60,8 +60,8 @@ async def conclude(scope: Scope, role: Role, values: Values, step: str) -> tuple
 
 
 def with_changes(scope: Scope, updates: list[Values]) -> list[Values]:
-    """A worker also lists its updates: it returns its changes, not its state."""
-    return [*updates, {CHANGES: updates}] if updates and scope.within else updates
+    """A task stores only its changes. The state that it began from is its parent's to keep."""
+    return [{CHANGES: updates}] if updates and scope.within else updates
 
 
 def merge(schema: StateSchema[Any], values: Values, entries: list[Entry]) -> tuple[list[Values], list[Entry]]:
@@ -77,12 +77,25 @@ def merge(schema: StateSchema[Any], values: Values, entries: list[Entry]) -> tup
                 raise InvalidState(f"a parallel call had set {choices(sorted(fields & written))}, which has no reducer")
             values = schema.apply(values, entry.updates)
         except InvalidState as error:
-            told = f"It ran to its end, but its changes to the state were dropped: {error}. It returned: "
-            failed.append(replace(entry, outcome="dropped", result=told + prompts.as_text(entry.result), updates=()))
+            failed.append(dropped(entry, str(error)))
         else:
             updates += entry.updates
             written |= fields
     return updates, failed
+
+
+def finished_stages(schema: StateSchema[Any], values: Values, journal: Mapping[str, Entry]) -> list[Values]:
+    """The updates of the tasks that an unfinished top-level pattern had finished. It writes them only at its end."""
+    updates: list[Values] = []
+    for entry in sorted(journal.values(), key=lambda entry: entry.order):
+        if not entry.task and entry.tool == entry.worker and (merged := merge(schema, values, [entry])[0]):
+            values, updates = schema.apply(values, merged), updates + merged
+    return updates
+
+
+def dropped(entry: Entry, why: str) -> Entry:
+    told = f"It ran to its end, but its changes to the state were dropped: {why}. It returned: "
+    return replace(entry, outcome="dropped", result=told + prompts.as_text(entry.result), updates=())
 
 
 def result_message(reply: AIMessage, call: str, tool: str, journal: Mapping[str, Entry]) -> ToolMessage:
@@ -118,7 +131,11 @@ def effects_of(task: Entry, journal: Mapping[str, Entry]) -> str:
     effects = [
         f"\n- {entry.tool}({_json(entry.args)}): {outcomes.get(entry.outcome or '', 'outcome unknown')}"
         for entry in sorted(inside, key=lambda entry: entry.order)
-        if entry.effect and entry.rejected != "unknown_outcome"
+        if entry.effect
+        and entry.rejected != "unknown_outcome"
+        and not (
+            entry.outcome == "error" and entry.parent == task.id and entry.tool == task.worker
+        )  # it says so itself
     ]
     return "\nIt had made these calls with side effects:" + "".join(effects) if effects else ""
 

@@ -10,11 +10,12 @@ from pydantic import BaseModel, PydanticUserError
 
 from teamgraph.nodes import builtin_tools, prompts
 from teamgraph.nodes.agent import Agent
+from teamgraph.nodes.arguments import spec, validated
 from teamgraph.nodes.context import Context
 from teamgraph.nodes.contracts import Board, Delegation, Handoff
 from teamgraph.nodes.functions import Invocation, context_parameter
 from teamgraph.nodes.models import Model
-from teamgraph.nodes.tools import Tool, spec
+from teamgraph.nodes.tools import Tool
 from teamgraph.state.errors import SetupError, choices
 from teamgraph.state.limits import Limits
 
@@ -66,7 +67,7 @@ class Role:
         """Tools that are offered only once there is something for them to read."""
         self.tools |= {tool.name: tool for tool in on_demand if tool.name in self.on_demand}
         self.specs |= {tool.name: tool.spec for tool in on_demand if tool.name in self.on_demand}
-        self.spec_sizes = {name: len(json.dumps(item)) for name, item in self.specs.items()}
+        self.spec_texts = {name: json.dumps(item) for name, item in self.specs.items()}
         self.callbacks = {
             tool: Callback(edge.on_handoff, self.specs[tool], self.arguments.get(tool))
             for tool, edge in self.edges.items()
@@ -152,7 +153,7 @@ class Callback(Tool[..., Any]):
         super().__init__(handoff, name=_name(spec), **options)
 
     def check(self, args: dict[str, Any]) -> dict[str, Any]:
-        payload = self._payload.model_validate(args) if self._payload else None
+        payload = validated(self._payload, args) if self._payload else None
         return dict.fromkeys(self._takes, payload)
 
     def invocation(self, call: str, args: dict[str, Any], context: Context[Any, Any]) -> Invocation:

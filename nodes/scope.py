@@ -22,7 +22,7 @@ from teamgraph.state.errors import SetupError
 from teamgraph.state.events import Event
 from teamgraph.state.limits import Limits
 from teamgraph.state.records import Entry
-from teamgraph.state.schema import StateSchema, Values
+from teamgraph.state.schema import CHANGES, StateSchema, Values
 from teamgraph.state.shared import Item
 
 if TYPE_CHECKING:
@@ -51,7 +51,6 @@ class Crew:
     saver: SQLCheckpointer
     shelf: Shelf
     has_views: bool
-    has_plan: bool
 
 
 class Running:
@@ -76,7 +75,7 @@ class Running:
         """The tasks that must begin nothing new."""
         self.went_on: set[str] = set()
         """The conversations that have had a reply in this stretch."""
-        self.loading: dict[Any, asyncio.Future[Any]] = {}
+        self.loading: dict[Any, asyncio.Task[Any]] = {}
         """Reads that parallel tasks share."""
         self.posts: dict[tuple[str, str], list[Item]] = {}
         self._slots: dict[Any, asyncio.Semaphore] = {}
@@ -122,6 +121,8 @@ class Scope:
     """Whether it had stopped or failed, and was told to go on. That earns it one more try."""
     inherited: Sequence[BaseMessage] = ()
     check: Callable[..., Any] | None = None
+    state: Values = field(default_factory=dict)
+    """The user's fields as the task has them, after so many of its own changes as `state[CHANGES]` says."""
     background: dict[str, asyncio.Task[Entry]] = field(default_factory=dict)
 
     @property
@@ -143,6 +144,17 @@ class Scope:
     def pause_if_stopped(self) -> None:
         if self.is_stopped:
             pause()
+
+    def with_state(self, values: Values) -> Values:
+        """A task's graph stores no copy of the user's fields, so they are added here."""
+        if not (self.within and self.run.schema.fields):
+            return values
+        changes, applied = values.get(CHANGES) or [], self.state.get(CHANGES, 0)
+        if len(changes) > applied:
+            self.state.update(
+                self.run.schema.apply(self.run.schema.own(self.state), changes[applied:]), **{CHANGES: len(changes)}
+            )
+        return values | self.run.schema.own(self.state)
 
     def opening(self, member: str, values: Values) -> Values:
         """What a member's first step stores: that it has control, and the defaults of fields that have no value yet."""

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, convert_to_messages
 
@@ -23,7 +23,15 @@ Placed: TypeAlias = list[tuple[int, BaseMessage]]
 SHOWN, FINDABLE = 2, 3
 TAKING_OVER = "You are taking over a conversation. Its earlier messages are not shown."
 SUMMARY = "Here is a summary of the earlier conversation. search_log finds its exact words.\n\n"
-REQUEST_CHARS = 2_000
+
+
+class Summary(NamedTuple):
+    covered: int = 0
+    """How many of the messages seen it stands for."""
+    text: str = ""
+    errand: str = ""
+    """The request in its own words, shown for as long as the turn that began at `turn_start` lasts."""
+    turn_start: int = 0
 
 
 @dataclass(frozen=True)
@@ -52,22 +60,25 @@ class Sight:
         return "" if self._whole_prefix == len(self.log) == len(self.seen) else self.agent
 
     @cached_property
-    def summary(self) -> tuple[int, str]:
-        """How many of the messages seen are summed up, and how."""
-        summaries = self.values.get(SUMMARIES) or {}
-        count, text = summaries.get("", (0, ""))
-        shared = (count, text) if count and count <= self._whole_prefix else (0, "")
-        count, text = summaries.get(self.agent, shared) if summaries and self.summary_key else shared
-        return count, text
+    def summary(self) -> Summary:
+        summaries = {key: Summary(*stored) for key, stored in (self.values.get(SUMMARIES) or {}).items()}
+        shared = summaries[""] if "" in summaries and summaries[""].covered <= self._whole_prefix else Summary()
+        return summaries.get(self.agent, shared) if summaries and self.summary_key else shared
+
+    @cached_property
+    def turn_start(self) -> int:
+        """Where in the log the current request is."""
+        return next((index for index in reversed(range(len(self.log))) if is_request(self.log[index])), 0)
 
     @cached_property
     def messages(self) -> list[BaseMessage]:
         """What the agent is shown now."""
-        (count, text), tail = self.summary, self.seen[self.summary[0] :]
-        if not count:
+        covered, text, errand, turn_start = self.summary
+        tail = self.seen[covered:]
+        if not covered:
             return tail if isinstance(tail[0], HumanMessage) else [prompts.note(TAKING_OVER), *tail]
-        if not any(map(is_request, tail)) and (request := next(filter(is_request, reversed(self.seen)), None)):
-            text += f"\n\nThe request that you are working on:\n{request.text[:REQUEST_CHARS]}"
+        if errand and turn_start == self.turn_start:
+            text += f"\n\nThe request that you are working on:\n{errand}"
         orphans = next((n for n, message in enumerate(tail) if not isinstance(message, ToolMessage)), len(tail))
         results = [prompts.note(f"A result of {message.name}: {message.text}") for message in tail[:orphans]]
         return [prompts.note(SUMMARY + text), *results, *tail[orphans:]]
@@ -109,7 +120,7 @@ def grants(sender: Sight, receiver: str, edge: Handoff, call: str) -> list[list[
     if edge.view:
         shown = [] if isinstance(edge.view, type) else _through(edge.view, shown, log)
     shown = _with_handoff(_repaired(shown), log, call)
-    hidden = (edge.searchable or not edge.view) and len(findable) > len(shown)
+    hidden = (edge.searchable or not edge.view) and findable != shown
     return [
         [sender.agent, len(log), [[sender.granted_up_to, len(log)]], None],
         [receiver, len(log), _pieces(shown, log), _pieces(findable, log) if hidden else None],
@@ -121,7 +132,9 @@ def _through(function: Any, placed: Placed, log: list[BaseMessage]) -> Placed:
     copies = deepcopy([message for _, message in placed])
     origin = {id(copy): pair for copy, pair in zip(copies, placed, strict=True)}
     position, result = placed[0][0], []
-    for message in function(list(copies)):
+    if (given := function(list(copies))) is None:
+        raise TypeError(f"The view {function!r} must return messages or text, and returned None.")
+    for message in [given] if isinstance(given, str | BaseMessage) else given:
         position, original = origin.get(id(message), (position, None))
         result.append((position, original if original is not None and message == original else _plain(message)))
     return result

@@ -15,7 +15,7 @@ PREVIEW_CHARS = 1_500
 
 
 async def spilled(scope: Scope, entry: Entry, result: ToolMessage, most_chars: int) -> ToolMessage:
-    if len(text := "".join(result.text)) <= most_chars or entry.tool in ("read_artifact", "search_log"):
+    if len(text := "".join(result.text)) <= most_chars:
         return result
     # Named by its content, so that a prompt is the same on every run, and nobody can guess the name.
     name = f"{entry.tool}-{sha256(text.encode(errors='replace')).hexdigest()[:10]}"

@@ -7,8 +7,9 @@ from teamgraph.nodes.asking import instructions
 from teamgraph.nodes.budget import Exhausted
 from teamgraph.nodes.model_call import ModelCall, Overflow
 from teamgraph.nodes.role import Role
-from teamgraph.nodes.scope import Scope, TaskFailed
+from teamgraph.nodes.scope import Running, Scope, TaskFailed
 from teamgraph.nodes.sight import Sight
+from teamgraph.state.records import Entry
 from teamgraph.state.schema import Values
 
 REQUEST = (
@@ -22,7 +23,10 @@ async def sum_up(scope: Scope, role: Role, values: Values) -> str | None:
     """The summary stays out of the log, so that a resume goes on exactly where the run stopped."""
     run, seen = scope.run, Sight(role.name, values, ()).seen
     request_seen = next(filter(progress.is_request, reversed(seen)), HumanMessage("(not shown)"))
-    tasks = sorted((entry for entry in run.journal.values() if entry.worker), key=lambda entry: entry.order)
+    tasks = sorted(
+        (entry for entry in run.journal.values() if entry.worker and _first_caller(run, entry) == role.name),
+        key=lambda entry: entry.order,
+    )
     found = [(entry, prompts.as_text(entry.result) if entry.outcome == "ok" else entry.found) for entry in tasks]
     if not (
         lines := [f"{e.worker} ({'done' if e.outcome == 'ok' else 'unfinished'}): {text}" for e, text in found if text]
@@ -41,3 +45,8 @@ async def sum_up(scope: Scope, role: Role, values: Values) -> str | None:
             break
         return "".join(reply.text).strip() or None
     return None
+
+
+def _first_caller(run: Running, task: Entry) -> str:
+    """Another agent's tasks may be among what a handoff's view hid."""
+    return run.journal[task.task.partition("/")[0]].agent if task.task else task.agent

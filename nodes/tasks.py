@@ -57,6 +57,7 @@ async def run_task(scope: Scope, entry: Entry, job: Job) -> Entry:
             job.again,
             job.inherited,
             job.check,
+            dict(job.state),
         )
         inner.pause_if_stopped()
         return await _work(inner, job)
@@ -89,7 +90,7 @@ async def _work(scope: Scope, job: Job) -> Entry:
             "ok", answer_of(values), found=None, author=values["agent"], updates=tuple(values.get(CHANGES, ()))
         )
     except (GraphInterrupt, asyncio.CancelledError):
-        run.lease.save(replace(entry, found=findings(values), seconds=entry.seconds + time.monotonic() - began))
+        run.lease.save(replace(entry, found=findings(scope, values), seconds=entry.seconds + time.monotonic() - began))
         raise
     except (StorageError, ThreadBusy, TeamChanged):
         raise  # the run's trouble, not this worker's
@@ -97,7 +98,9 @@ async def _work(scope: Scope, job: Job) -> Entry:
         problem = str(error) if isinstance(error, TaskFailed) else explain(error)
         problem = f"it reached Limits({limit}={seconds:g})" if timeout.expired() else problem
         return fail_task(
-            run, replace(entry, found=findings(values), seconds=entry.seconds + time.monotonic() - began), problem
+            run,
+            replace(entry, found=findings(scope, values), seconds=entry.seconds + time.monotonic() - began),
+            problem,
         )
     return _finish(run, replace(ended, seconds=entry.seconds + time.monotonic() - began))
 
@@ -113,12 +116,12 @@ def fail_task(run: Running, entry: Entry, problem: str) -> Entry:
     return _finish(run, entry.done("error", problem))
 
 
-async def halt(run: Running, entries: Sequence[Entry], workers: Sequence[asyncio.Task[Any]], *, gently: bool) -> None:
-    """Stop tasks. Gently, a tool with side effects that is under way may end first, so that its outcome is known."""
-    ids = {entry.id for entry in entries}
+async def halt(run: Running, entries: Sequence[Entry], workers: Sequence[asyncio.Task[Any]], grace: float) -> None:
+    """Stop tasks. A tool with side effects has `grace` seconds to end first, so that its outcome is known."""
+    ids, deadline = {entry.id for entry in entries}, time.monotonic() + grace
     run.halted |= ids
     try:
-        while gently and any(
+        while time.monotonic() < deadline and any(
             e.state == "started" and ids.intersection(e.task.split("/")) for e in list(run.journal.values())
         ):
             await asyncio.sleep(0.01)
@@ -165,8 +168,10 @@ def typed(answer: Any, agent: str | None, outputs: Mapping[str, type[BaseModel]]
         raise TeamChanged(f"The stored answer of {agent!r} is not a valid {model.__name__}: {explain(error)}") from None
 
 
-def findings(values: Values) -> str | None:
+def findings(scope: Scope, values: Values) -> str | None:
     """What an unfinished worker had read and said: the beginning of each of its last messages."""
+    if scope.check or scope.run.guardrails.at("result"):
+        return None  # nothing has passed the check
     said = [message.text.strip() for message in values["messages"][1:] if not isinstance(message, HumanMessage)]
     latest = [text for text in said if text][-20:]
     return "\n".join(text[: FINDINGS_CHARS // len(latest)] for text in latest) or None
@@ -186,7 +191,7 @@ def _first_values(entry: Entry, job: Job) -> Values:
     value = (
         {} if isinstance(job.input, HumanMessage) or (isinstance(job.input, str) and content) else {INPUT: [job.input]}
     )
-    return job.state | {"messages": [HumanMessage(content or "(empty)")], "agent": job.worker} | value
+    return {"messages": [HumanMessage(content or "(empty)")], "agent": job.worker} | value
 
 
 def _finish(run: Running, entry: Entry) -> Entry:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from langgraph.errors import GraphInterrupt
+from langgraph.types import Command
 
 from teamgraph.nodes import faults, prompts
 from teamgraph.nodes.context import Context
@@ -41,6 +42,8 @@ class ToolRun:
         if entry.state != "open":
             return
         self.scope.pause_if_stopped()
+        if not self.tool.idempotent or self.tool.options["approval"]:
+            entry = replace(entry, fingerprint=self.tool.fingerprint(entry.args))
         call = Call(entry.id, entry.agent, entry.tool, entry.args)
         if entry.edited and (reason := await objection(self.scope, "tool_call", call, self.values, entry.agent)):
             self._save(entry.done("error", f"The approver changed the arguments, and they are not allowed: {reason}"))
@@ -60,9 +63,7 @@ class ToolRun:
         earlier = await lease.runs.database.aread(
             lambda connection: lease.runs.same_calls(connection, lease.thread, entry)
         )
-        twins = [
-            e for e in lease.run.journal.values() if (e.tool, e.args) == (entry.tool, entry.args) and e.id != entry.id
-        ]
+        twins = [e for e in lease.run.journal.values() if e.fingerprint == entry.fingerprint and e.id != entry.id]
         if any(twin.outcome == "rejected" and not twin.effect and not _same_reply(twin, entry) for twin in twins):
             return self._save(
                 entry.done("rejected", "It was rejected earlier in this run, so do not propose it again.")
@@ -135,6 +136,8 @@ class ToolRun:
 
     def _settled(self, entry: Entry, outcome: Outcome, context: Context[Any, Any]) -> Entry:
         (value, error), entry = outcome, replace(entry, seconds=entry.seconds + time.time() - entry.at)
+        if isinstance(value, Command):
+            error = TypeError("A tool cannot return a Command. Use `handoffs` and `Context.update`.")
         if error is None:
             return entry.done("ok", self.keep(value), updates=tuple(context.updates))
         if isinstance(error, GraphInterrupt) and error.args and error.args[0]:

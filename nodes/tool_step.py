@@ -25,10 +25,10 @@ async def tool_step(role: Role, values: Values, runtime: Runtime[Scope]) -> Comm
         for index, call, tool, args in accepted
         if tool in role.tools or role.runs_in_background(tool)
     ]
-    background.revive(scope, role, values)
+    background.revive(scope, role)
     for entry in entries:
         if entry.tool in role.starters:
-            background.start(scope, role, entry, values, step)
+            background.start(scope, role, entry, values)
     slots = asyncio.Semaphore(limits.concurrency)
 
     async def advance(entry: Entry) -> None:

@@ -1,16 +1,20 @@
 """Tools: what the model is told of a function, and how its arguments are checked."""
 
 import inspect
+import json
 from collections.abc import Callable
-from typing import Annotated, Any, Generic, ParamSpec, TypeVar, overload
+from copy import deepcopy
+from decimal import Decimal
+from hashlib import sha256
+from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, ToolException
-from langchain_core.utils.function_calling import convert_to_openai_tool
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
+from pydantic import BaseModel
 
+from teamgraph.nodes.arguments import function_schema, langchain_schema, validated
 from teamgraph.nodes.context import Context
-from teamgraph.nodes.functions import Invocation, context_parameter, resolve
+from teamgraph.nodes.functions import Invocation, context_parameter, name_of, open_parameters, overrides
 from teamgraph.nodes.names import MAX_TOOL_NAME, usable
 from teamgraph.state.errors import SetupError, choices
 
@@ -30,20 +34,19 @@ class Tool(Generic[P, R]):
         approval: bool | Callable[..., bool] = False,
         timeout: float | None = None,
         description: str | None = None,
-        untyped: bool = False,
     ) -> None:
-        """`untyped` allows parameters without annotations, for a member: no model has to fill them in."""
         self.function: Any = function
         self.options: dict[str, Any] = {"idempotent": idempotent, "approval": approval, "timeout": timeout}
+        self.unnamed = name is None and name_of(function) == "<lambda>"
         if isinstance(function, BaseTool):
             self.name, self._context = usable(name or function.name, "a tool", MAX_TOOL_NAME), None
-            self._arguments, self.spec = _langchain_schema(function, self.name)
+            self._arguments, self.spec = langchain_schema(function, self.name)
         elif callable(function) and not isinstance(function, type):
-            self.name = usable(name or getattr(function, "__name__", repr(function)), "a tool", MAX_TOOL_NAME)
+            self.name = "function" if self.unnamed else usable(name or name_of(function), "a tool", MAX_TOOL_NAME)
             self._context = context_parameter(function)
-            self._arguments, self.spec = _function_schema(function, self.name, self._context, untyped)
+            self._arguments, self.spec = function_schema(function, self.name, self._context)
         else:
-            raise SetupError(f"{function!r} is not a tool. Use a function, a @tool function or a LangChain tool.")
+            raise SetupError(f"{function!r:.80} is not a tool. Use a function, a @tool function or a LangChain tool.")
         if description is not None:
             self.spec["function"]["description"] = description
         if timeout is not None and not timeout > 0:
@@ -58,26 +61,53 @@ class Tool(Generic[P, R]):
     def __repr__(self) -> str:
         return f"Tool({self.name!r})"
 
+    def __get__(self, instance: Any, owner: type | None = None) -> "Tool[..., R]":
+        """On a method, the tool of that one object."""
+        if instance is None or self.parameters[:1] != ["self"]:
+            return self
+        return Tool(self.function.__get__(instance, owner), name=self.name, **self.options)
+
+    def require_schema(self) -> None:
+        """A model needs a name and the parameters' types, which a member can do without."""
+        if self.unnamed:
+            usable("<lambda>", "a tool", MAX_TOOL_NAME)
+        for parameter in () if isinstance(self.function, BaseTool) else open_parameters(self.function):
+            if parameter.annotation is parameter.empty:
+                raise SetupError(
+                    f"The tool {self.name!r} has no usable schema: its parameter {parameter.name!r} needs an "
+                    "annotation, such as str, int, float, bool, a list or a pydantic model."
+                )
+
     def check(self, args: dict[str, Any]) -> dict[str, Any]:
-        """The arguments as the function takes them. Raises pydantic's `ValidationError`."""
+        """The arguments as the function takes them. Raises `InvalidInput`."""
         if self._arguments is None:
-            return args
-        checked = self._arguments.model_validate(args)
+            return deepcopy(args)
+        checked = validated(self._arguments, args)
         return {field.alias or name: getattr(checked, name) for name, field in self._arguments.model_fields.items()}
+
+    def fingerprint(self, args: dict[str, Any]) -> str:
+        """Equal for calls that are the same to the function, however the model spelled them."""
+        try:
+            text = json.dumps([self.name, self.check(args)], sort_keys=True, default=_plain)
+        except (TypeError, ValueError):  # keys that JSON lacks
+            text = ascii([self.name, args])
+        return sha256(text.encode()).hexdigest()[:32]
 
     def needs_approval(self, args: dict[str, Any], context: Context[Any, Any]) -> bool:
         return bool(self._needs_approval(self.check(args), context))
 
     def invocation(self, call: str, args: dict[str, Any], context: Context[Any, Any]) -> Invocation:
-        if not isinstance(tool := self.function, BaseTool):
-            return Invocation(tool, (), self.check(args) | ({self._context: context} if self._context else {}))
-        request = {"type": "tool_call", "id": call, "name": tool.name, "args": args}
+        if not isinstance(self.function, BaseTool):
+            return Invocation(self.function, (), self.check(args) | ({self._context: context} if self._context else {}))
+        # The tool's own error handling would hide a timeout, which may be a lost outcome.
+        tool = self.function.model_copy(update={"handle_tool_error": False})
+        request = {"type": "tool_call", "id": call, "name": tool.name, "args": deepcopy(args)}
 
         async def arun() -> Any:
             return _content(await tool.ainvoke(request))
 
-        sync_only = getattr(tool, "func", None) and not getattr(tool, "coroutine", None)
-        return Invocation((lambda: _content(tool.invoke(request))) if sync_only else arun, (), {})
+        is_async = tool.coroutine if hasattr(tool, "coroutine") else overrides(tool, BaseTool, "_arun")
+        return Invocation(arun if is_async else lambda: _content(tool.invoke(request)), (), {})
 
     def _approval_rule(self, rule: bool | Callable[..., bool]) -> Callable[[dict[str, Any], Context[Any, Any]], bool]:
         if isinstance(rule, bool):
@@ -93,6 +123,8 @@ class Tool(Generic[P, R]):
             if n not in (*names, wants) and p.default is p.empty and p.kind is not p.VAR_KEYWORD
         ]
         whole = strangers[0] if len(strangers) == 1 and not names else None
+        if not (names or whole or wants):  # a misspelt parameter with a default would never ask
+            strangers = [n for n, p in parameters.items() if p.kind is not p.VAR_KEYWORD]
         if strangers and not whole:
             raise SetupError(
                 f"The approval rule of {self.name!r} asks for {choices(strangers)}. "
@@ -138,74 +170,15 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     return (lambda function: Tool(function, **options)) if function is None else Tool(function, **options)
 
 
-def spec(name: str, description: str, parameters: dict[str, Any]) -> dict[str, Any]:
-    """A tool in OpenAI's form, which every LangChain chat model takes."""
-    function = convert_to_openai_tool({"type": "object", "properties": {}} | parameters | {"title": name})["function"]
-    function["parameters"].pop("description", None)
-    return {
-        "type": "function",
-        "function": {"name": name, "description": description, "parameters": function["parameters"]},
-    }
-
-
-def _function_schema(
-    function: Callable[..., Any], name: str, context: str | None, untyped: bool
-) -> tuple[type[BaseModel] | None, dict[str, Any]]:
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise SetupError(f"The tool {name!r} is a generator. A tool returns its result.")
-    fields: dict[str, Any] = {}
-    for index, parameter in enumerate(inspect.signature(function).parameters.values()):
-        if parameter.name == context:
-            continue
-        where = f"The tool {name!r} has no usable schema: its parameter {parameter.name!r}"
-        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-            raise SetupError(f"{where} cannot be passed by name. List each parameter, with no * or /.")
-        if parameter.annotation is parameter.empty and not untyped:
-            raise SetupError(f"{where} needs an annotation, such as str, int, float, bool, a list or a pydantic model.")
-        try:
-            annotation = Any if parameter.annotation is parameter.empty else resolve(parameter.annotation, function)
-        except NameError as error:
-            raise SetupError(f"{where} has an annotation that its module does not define: {error}.") from None
-        # Aliases, because a parameter may be called `json` or `schema`, and a pydantic field may not.
-        annotation = Annotated[annotation, Field(alias=parameter.name)]
-        fields[f"field_{index}"] = (
-            annotation if parameter.default is parameter.empty else (annotation, parameter.default)
-        )
-    try:
-        # NaN is refused because it slips past every comparison, such as an approval rule's `amount > 100`.
-        model = create_model(name, __config__=ConfigDict(extra="forbid", allow_inf_nan=False), **fields)
-        parameters = model.model_json_schema()
-    except PydanticUserError as error:
-        raise SetupError(
-            f"The tool {name!r} has no usable schema: a model can only send JSON values. "
-            f"{error.message.split('. ')[0]}. "
-            "Pass other objects through a Context parameter's `deps`."
-        ) from None
-    parameters.pop("additionalProperties")
-    return model, spec(name, inspect.getdoc(function) or "", parameters)
-
-
-def _langchain_schema(tool: BaseTool, name: str) -> tuple[type[BaseModel] | None, dict[str, Any]]:
-    try:
-        parameters = convert_to_openai_tool(tool)["function"].get("parameters", {})
-    except (PydanticUserError, ValueError) as error:
-        raise SetupError(f"The tool {name!r} has no usable schema: {error}") from None
-    schema = tool.tool_call_schema
-    if not (isinstance(schema, type) and issubclass(schema, BaseModel) and tool.args_schema):
-        return None, spec(name, tool.description, parameters)
-    declared = getattr(tool.get_input_schema(), "model_fields", {})
-    injected = [
-        n for n, field in declared.items() if field.is_required() and n not in (*schema.model_fields, "tool_call_id")
-    ]
-    if injected:
-        raise SetupError(f"The tool {name!r} wants {choices(injected)} injected. Use a Context parameter for that.")
-    finite: type[BaseModel] = type(name, (schema,), {"model_config": ConfigDict(allow_inf_nan=False)})
-    return finite, spec(name, tool.description, parameters)
-
-
 def _content(message: Any) -> Any:
     if not isinstance(message, ToolMessage):
         raise TypeError(f"A tool cannot return a {type(message).__name__}. Use `handoffs` and `Context.update`.")
     if message.status == "error":
         raise ToolException(message.text)
     return message.content
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Decimal):
+        return str(value.normalize())
+    return dict(value) if isinstance(value, BaseModel) else repr(value)

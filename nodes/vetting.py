@@ -1,20 +1,20 @@
 """Decides what becomes of a reply: a final answer, calls to run, or a mistake for the model to mend."""
 
 import json
-import re
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from teamgraph.nodes import background, progress, prompts
+from teamgraph.nodes.arguments import validated
 from teamgraph.nodes.guardrails import objection
 from teamgraph.nodes.replies import CUT_OFF, calls_of, refusals
 from teamgraph.nodes.role import FINAL_ANSWER, Role
 from teamgraph.nodes.scope import Scope
 from teamgraph.nodes.sharing import find_artifact
 from teamgraph.nodes.sight import Sight
-from teamgraph.state.errors import UnknownArtifact, choices, explain
+from teamgraph.state.errors import InvalidInput, UnknownArtifact, choices, explain
 from teamgraph.state.records import Call, TaskResult
 from teamgraph.state.schema import Values
 from teamgraph.state.shared import Brief
@@ -69,11 +69,11 @@ async def objection_to_answer(scope: Scope, agent: str, output: Any, values: Val
 
 async def _check_call(scope: Scope, role: Role, tool: str, args: dict[str, Any], open_tasks: list[int]) -> None:
     try:
-        typed = role.arguments[tool].model_validate(args) if tool in role.arguments else None
+        typed = validated(role.arguments[tool], args) if tool in role.arguments else None
         if tool in role.tools:
             role.tools[tool].check(args)
-    except ValidationError as error:
-        raise Mistake(f"Invalid arguments: {explain(error)}") from None
+    except InvalidInput as error:
+        raise Mistake(f"Invalid arguments: {error}") from None
     if isinstance(typed, Brief):
         await _check_artifacts(scope, typed.artifacts)
     if tool in role.terms:
@@ -103,8 +103,7 @@ def _text_answer(role: Role, reply: AIMessage, offered: list[str]) -> str:
         raise Mistake(CUT_OFF)
     if not (text := "".join(reply.text)).strip():
         raise Mistake("Your reply was empty. Give your answer" + (", or call a tool." if offered else "."))
-    fenced = re.fullmatch(r"```(?:json)?(.*)```", text.strip(), re.DOTALL) if role.output else None
-    return fenced[1].strip() if fenced else text
+    return prompts.unfenced(text) if role.output else text
 
 
 async def _answer(scope: Scope, role: Role, reply: AIMessage, text: str, values: Values) -> AIMessage:
@@ -117,6 +116,8 @@ async def _answer(scope: Scope, role: Role, reply: AIMessage, text: str, values:
         raise Mistake(
             f"Give your answer by calling {FINAL_ANSWER} with valid fields. Found: {explain(error)}"
         ) from None
+    if role.output and isinstance(output, BaseModel) and role.output.model_validate_json(text) != output:
+        text = output.model_dump_json(by_alias=True, round_trip=True)  # a default such as the time must not drift
     if reason := await objection_to_answer(scope, role.name, output, values):
         raise Mistake(f"Your answer was not accepted: {reason}")
     return reply if not reply.tool_calls and text == reply.text else AIMessage(text, name=role.name)
@@ -127,11 +128,20 @@ def _forwarded(scope: Scope, role: Role, args: dict[str, Any], values: Values) -
     if (tool := f"delegate_to_{worker}") not in role.workers:
         raise Mistake(f"There is no worker {worker!r}. Your workers are: {choices(role.workers.values())}.")
     turn = progress.current_turn(Sight(role.name, values, scope.inherited).seen[len(scope.inherited) :])
-    results = [message for message in turn if isinstance(message, ToolMessage) and message.name == tool]
-    results = [message for message in results if message.status == "error" or message.tool_call_id in scope.run.journal]
+    journal = scope.run.journal
+
+    def is_from_worker(call: str, name: str | None) -> bool:
+        collected = journal[call].collects if call in journal else None
+        return call in journal and (name == tool or bool(collected and journal[collected].worker == worker))
+
+    results = [m for m in turn if isinstance(m, ToolMessage) and is_from_worker(m.tool_call_id, m.name)]
     if not results:
         raise Mistake(f"{worker} has no result to forward. Give it a task first.")
-    batches = (sum(call["name"] == tool for call in m.tool_calls) for m in reversed(turn) if isinstance(m, AIMessage))
+    batches = (
+        sum(is_from_worker(call, name) for call, name, _ in calls_of(m))
+        for m in reversed(turn)
+        if isinstance(m, AIMessage)
+    )
     if number is None and next(filter(None, batches)) == 1:
         number = len(results)
     if not (isinstance(number, int) and 1 <= number <= len(results)):

@@ -21,7 +21,7 @@ class Limits(BaseModel):
     """Model calls."""
     turns: PositiveInt = 100
     """Model calls in a row for one message, or for one delegated task."""
-    handoffs: NonNegativeInt = 25
+    handoffs: NonNegativeInt = 1_000
     depth: NonNegativeInt = 5
     """Levels of delegation."""
     seconds: PositiveFloat = 3_600

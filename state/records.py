@@ -38,7 +38,7 @@ class Entry:
     decisive: bool = False
     """Whether this task's failure made its pattern fail, so that it is what a resume should try again."""
     background: dict[str, Any] | None = None
-    """Of a background task: its number, its arguments, and the step that started it."""
+    """Of a background task: its number, its arguments, and the state and trace that it began from."""
     collects: str | None = None
     """The background task that this call collected or cancelled."""
     at: float = 0
@@ -49,6 +49,8 @@ class Entry:
     question: Any = None
     note: str = ""
     answers: tuple[Any, ...] = ()
+    fingerprint: str | None = None
+    """Equal for calls of one tool with the same arguments."""
     approved: bool = False
     rejected: PendingKind | None = None
     edited: bool = False

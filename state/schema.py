@@ -3,11 +3,11 @@
 import inspect
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from copy import copy, deepcopy
-from typing import Annotated, Any, Generic, TypeAlias, TypedDict
+from copy import deepcopy
+from typing import Annotated, Any, Generic, TypeAlias, TypedDict, get_args, get_origin
 
 from langchain_core.messages import BaseMessage
-from pydantic import ValidationError
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr, ValidationError
 from typing_extensions import TypeVar
 
 from teamgraph.state.errors import InvalidState, SetupError, choices, explain
@@ -16,6 +16,8 @@ from teamgraph.state.team_state import TeamState
 StateT = TypeVar("StateT", bound=TeamState, default=TeamState)
 Values: TypeAlias = dict[str, Any]
 Reducer: TypeAlias = Callable[[Any, Any], Any]
+
+PURE = (operator.add, operator.concat, operator.or_, max, min)
 
 # The team's own channels. No field of a pydantic model begins with an underscore.
 CHANGES = "_changes"
@@ -33,6 +35,8 @@ class StateSchema(Generic[StateT]):
         fields = {name: field for name, field in model.model_fields.items() if name not in TeamState.model_fields}
         if required := [name for name, field in fields.items() if field.is_required()]:
             raise SetupError(f"Every field of {model.__name__} needs a default. These have none: {choices(required)}.")
+        if secret := [name for name, field in fields.items() if _holds_secret(field.annotation, set())]:
+            raise SetupError(f"The state is stored, so {choices(secret)} cannot hold a secret. Pass it as `deps`.")
         self.fields = tuple(fields)
         self.reducers = {name: found for name, field in fields.items() if (found := _reducer(name, field.metadata))}
 
@@ -118,8 +122,17 @@ def _reducer(name: str, metadata: list[Any]) -> Reducer | None:
         raise SetupError(f"The reducer of {name!r} must take two arguments: the value and the update.") from None
     except ValueError:
         pass  # built-ins such as `max` have no signature
-    # An update is tried before it is written, so a reducer that works in place must get a copy.
-    return lambda current, update: reducer(copy(current), update)
+    # An update is tried before it is written, so a reducer that might work in place must get copies.
+    return reducer if reducer in PURE else lambda current, update: reducer(deepcopy(current), deepcopy(update))
+
+
+def _holds_secret(hint: Any, seen: set[type]) -> bool:
+    kind = get_origin(hint) or hint
+    if isinstance(kind, type) and issubclass(kind, BaseModel) and kind not in seen:
+        seen.add(kind)
+        return any(_holds_secret(field.annotation, seen) for field in kind.model_fields.values())
+    is_secret = isinstance(kind, type) and issubclass(kind, SecretStr | SecretBytes | Secret)
+    return is_secret or any(_holds_secret(part, seen) for part in get_args(hint))
 
 
 def _from_default(reducer: Reducer) -> Reducer:

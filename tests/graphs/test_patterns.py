@@ -303,16 +303,16 @@ def test_a_pattern_is_a_worker():
 @pytest.mark.parametrize(
     ("ballots", "options", "outcome", "winner"),
     [
-        (["Yes.", "yes", "No"], {}, "decided", "yes"),
+        (["Yes.", "yes", "No"], {}, "decided", "Yes."),
         (["yes", "no"], {}, "tie", None),
         (["yes", "yes", "no", "maybe"], {}, "undecided", None),
         (["yes", Fault(401), Fault(401)], {}, "undecided", None),
         (["yes", "yes"], {"rule": "unanimous"}, "decided", "yes"),
         (["yes", "yes", Fault(401)], {"rule": "unanimous"}, "undecided", None),
-        (["safe", "safe", "UNSAFE!"], {"rule": "any", "alarm": "Unsafe"}, "decided", "unsafe"),
+        (["safe", "safe", "UNSAFE!"], {"rule": "any", "alarm": "Unsafe"}, "decided", "Unsafe"),
         (["safe", "safe"], {"rule": "any", "alarm": "unsafe"}, "decided", "safe"),
         (["safe", "safe", Fault(401)], {"rule": "any", "alarm": "unsafe"}, "undecided", None),
-        (["Yes, since", "yes: as"], {"ballot": lambda text: text[:3]}, "decided", "yes"),
+        (["Yes, since", "yes: as"], {"ballot": lambda text: text[:3]}, "decided", "Yes"),
     ],
 )
 def test_the_rules_of_a_vote(ballots, options, outcome, winner):

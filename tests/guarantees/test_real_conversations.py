@@ -66,7 +66,9 @@ class Recording:
         assert (run.status, len(run.messages), len(self.ran)) == ("done", len(self.log), len(self.calls)), self.name
         for message, recorded in zip(run.messages, self.log, strict=True):
             calls = [call["function"] for call in recorded.get("tool_calls") or ()]
-            assert message.text == (recorded["content"] or ""), self.name
+            text, warned, _ = message.text.partition("\n\nWarning: you are repeating")
+            assert text == (recorded["content"] or ""), self.name
+            assert not warned or self.name == (8, 1)  # the one real loop
             assert [(call["name"], call["args"]) for call in getattr(message, "tool_calls", ())] == [
                 (call["name"], json.loads(call["arguments"])) for call in calls
             ]
