@@ -1,5 +1,6 @@
-"""All SQL: the saver, the lease, the journal and the ledger. The saver suits any LangGraph graph."""
+"""All SQL: the saver, the store, the lease, the journal and the ledger. The first two suit any LangGraph graph."""
 
 from teamgraph.checkpoints.saver import SQLCheckpointer
+from teamgraph.checkpoints.store import SQLStore
 
-__all__ = ["SQLCheckpointer"]
+__all__ = ["SQLCheckpointer", "SQLStore"]

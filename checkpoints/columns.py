@@ -44,6 +44,7 @@ class Cipher:
             raise SetupError(f"The key must be {MIN_KEY} or more random characters, as from secrets.token_urlsafe().")
         secret = key.encode() if isinstance(key, str) else key
         self._siv = AESSIV(HKDF(SHA256(), length=64, salt=None, info=b"teamgraph").derive(secret))
+        self.digest_key = HKDF(SHA256(), length=32, salt=None, info=b"teamgraph digests").derive(secret)
 
     def encrypt(self, data: bytes, nonce: bytes = b"") -> bytes:
         return nonce + self._siv.encrypt(data, [nonce] if nonce else None)

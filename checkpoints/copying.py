@@ -9,12 +9,13 @@ from typing import Any
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from sqlalchemy import Connection, Table, select, update
 
-from teamgraph.checkpoints import engines
+from teamgraph.checkpoints import carrying, engines
 from teamgraph.checkpoints.admission import new_run_id, refuse_if_live
 from teamgraph.checkpoints.columns import check_name
 from teamgraph.checkpoints.database import Transaction
 from teamgraph.checkpoints.history import ancestors
 from teamgraph.checkpoints.housekeeping import Housekeeping
+from teamgraph.checkpoints.items import Stored
 from teamgraph.checkpoints.runs import RunRecord
 from teamgraph.checkpoints.steps import Saved, address
 from teamgraph.checkpoints.task_saver import namespace
@@ -25,6 +26,7 @@ class Copying:
     def __init__(self, housekeeping: Housekeeping) -> None:
         self.housekeeping, self.steps, self.runs = housekeeping, housekeeping.steps, housekeeping.runs
         self.database, self.tables = housekeeping.database, housekeeping.tables
+        self.items = housekeeping.items
 
     def copy(self, source: str, target: str) -> None:
         """The checkpoints alone. A copy of an approval could be answered a second time."""
@@ -62,6 +64,8 @@ class Copying:
             self._insert(connection, writes, done, target)
             shelved = _rows(connection, self.tables.shelf, source)
             self._insert(connection, self.tables.shelf, (item for item in shelved if item["step"] < until), target)
+            remembered = carrying.of_thread(self.items, connection, row.owner, source)
+            carrying.give_to_thread(self.items, connection, remembered, row.owner, target)
             run = self._fork_run(transaction, start, until, target) if row.run else None
             self._label(connection, target, owner=row.owner, run=run)
 
@@ -82,19 +86,21 @@ class Copying:
         return self.database.write_alone([check_name(thread, "A thread id")], work)
 
     def move_in(self, source: "Copying", thread: str) -> bool:
-        """Take a thread from another teamgraph database, with its runs, journal and ledger."""
+        """Take a thread from another teamgraph database, with its runs, journal, ledger and memories."""
 
-        def read(connection: Connection) -> tuple[Any, list[list[dict[str, Any]]]]:
+        def read(connection: Connection) -> tuple[Any, list[list[dict[str, Any]]], list[Stored]]:
             refuse_if_live(row := source.runs.known_row(connection, thread))
-            return row, [list(_rows(connection, table, thread)) for table in source.tables.owned]
+            memories = carrying.of_thread(source.items, connection, row.owner, thread)
+            return row, [list(_rows(connection, table, thread)) for table in source.tables.owned], memories
 
-        row, contents = source.database.read(read)
+        row, contents, memories = source.database.read(read)
 
         def work(transaction: Transaction) -> bool:
             if self._is_used(connection := transaction.flushed(), thread):
                 return False
             for table, rows in zip(self.tables.owned, contents, strict=True):
                 self._insert(connection, table, rows, thread)
+            carrying.give_to_thread(self.items, connection, memories, row.owner, thread)
             self._label(connection, thread, owner=row.owner, run=row.run, updated_at=row.updated_at)
             return True
 

@@ -192,7 +192,7 @@ class Database:
                 {"thread": thread, "generation": randbits(62), "updated_at": now if touch else 0}
                 for thread, touch in sorted(threads.items())
             ]
-            locked = self._sender.returning(connection, self._lock_threads, rows)
+            locked = self._sender.returning(connection, self._lock_threads, rows) if rows else ()
             transaction = Transaction(connection, self._sender, {row[0]: Locked(row[1], row[2]) for row in locked})
             result = work(transaction)
             transaction.flushed()

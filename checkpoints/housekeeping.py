@@ -9,9 +9,12 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, delete, select, update
 
+from teamgraph.checkpoints import scopes
 from teamgraph.checkpoints.admission import refuse_if_live
 from teamgraph.checkpoints.columns import run_key
 from teamgraph.checkpoints.database import Transaction
+from teamgraph.checkpoints.fulltext import FullText
+from teamgraph.checkpoints.items import Items
 from teamgraph.checkpoints.runs import Runs, status_of
 from teamgraph.checkpoints.steps import DELTAS, Saved, Steps
 from teamgraph.checkpoints.values import Value
@@ -20,6 +23,7 @@ from teamgraph.checkpoints.values import Value
 class Housekeeping:
     def __init__(self, steps: Steps, runs: Runs) -> None:
         self.steps, self.runs, self.database, self.tables = steps, runs, steps.database, steps.database.tables
+        self.items = Items(self.database)
 
     def delete(self, thread: str) -> None:
         def work(transaction: Transaction) -> None:
@@ -28,6 +32,24 @@ class Housekeeping:
             self._delete(connection, thread)
 
         self.database.write_alone([thread], work)
+
+    def erase_user(self, user: str) -> None:
+        query = select(self.tables.threads.c.thread).where(self.tables.threads.c.owner == user)
+
+        def work(transaction: Transaction) -> bool:
+            threads = (connection := transaction.flushed()).scalars(query).all()
+            if set(threads) != transaction.threads.keys():  # one has come or gone since they were listed
+                return False
+            for thread in threads:
+                if row := self.runs.thread_row(connection, thread):
+                    refuse_if_live(row)
+                self._delete(connection, thread)
+            self.items.clear(connection, scopes.of_user(user))
+            FullText(self.items).purge(connection)
+            return True
+
+        while not self.database.write_alone(self.database.read(lambda c: c.scalars(query).all()), work):
+            pass
 
     def expire(self, older_than: timedelta) -> list[str]:
         threads, cutoff = self.tables.threads, time() - older_than.total_seconds()
@@ -119,6 +141,8 @@ class Housekeeping:
         return latest is None or not (latest.next or self.steps.writes_of(connection, [latest]))
 
     def _delete(self, connection: Connection, thread: str) -> None:
+        owner = connection.scalar(select(self.tables.threads.c.owner).where(self.tables.threads.c.thread == thread))
+        self.items.clear(connection, scopes.of_thread(owner, thread))
         for table in (*self.tables.owned, self.tables.threads):
             connection.execute(delete(table).where(table.c.thread == thread))
 

@@ -22,7 +22,7 @@ from langgraph.checkpoint.base import (
 )
 from sqlalchemy import URL, Connection, Engine
 
-from teamgraph.checkpoints import cancelling, history
+from teamgraph.checkpoints import cancelling, carrying, history
 from teamgraph.checkpoints.codec import Codec, LenientCodec
 from teamgraph.checkpoints.columns import check_name
 from teamgraph.checkpoints.copying import Copying
@@ -122,14 +122,20 @@ class SQLCheckpointer(BaseCheckpointSaver[Any]):
             raise InvalidInput(f"older_than must not be negative, as {older_than!r} is.")
         return self._housekeeping.expire(older_than)
 
+    def erase_user(self, user: str) -> None:
+        """Delete a user's threads with all they own, and their memories. Raises `ThreadBusy` while one runs."""
+        self._housekeeping.erase_user(check_name(user, "A user"))
+
     def import_threads(
         self, source: BaseCheckpointSaver[Any], threads: Iterable[str] | None = None
     ) -> builtins.list[str]:
         """Copy threads from any saver, each whole or not at all. Returns them, without those that were here already."""
         wanted = None if threads is None else _names(threads)
         if isinstance(source, SQLCheckpointer):
-            wanted = [info.thread for info in source.threads()] if wanted is None else wanted
-            return [thread for thread in wanted if self._copying.move_in(source._copying, thread)]
+            owners = {info.thread: info.user for info in source.threads()}
+            moved = [t for t in (owners if wanted is None else wanted) if self._copying.move_in(source._copying, t)]
+            carrying.import_shared(source._copying.items, self._copying.items, owners, wanted)
+            return moved
         found = defaultdict(builtins.list)
         scopes: Any = [None] if wanted is None else [{"configurable": {"thread_id": thread}} for thread in wanted]
         for scope in scopes:

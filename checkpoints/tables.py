@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, false
+from sqlalchemy import REAL, BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, false
+from sqlalchemy.dialects.postgresql import ARRAY, TSVECTOR
 
 from teamgraph.checkpoints.columns import Cipher, EncryptedName, Key, Sealed
 
@@ -98,6 +99,22 @@ class Tables:
             Column("value", Sealed(cipher), nullable=False),
         )
         self.owned = (self.checkpoints, self.values, self.writes, self.runs, self.journal, self.ledger, self.shelf)
+
+        self.cipher = cipher
+        self.store = Table(  # the migration adds the index of its terms, which on SQLite is a table
+            prefix + "store",
+            self.metadata,
+            Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+            Column("path", Key, nullable=False),
+            Column("name", Key, nullable=False),
+            Column("created_at", Double, nullable=False),
+            Column("updated_at", Double, nullable=False),
+            Column("data", sealed, nullable=False),
+            Column("terms", Text().with_variant(TSVECTOR, "postgresql"), nullable=False),
+            Column("vector", sealed),
+            Column("floats", Text().with_variant(ARRAY(REAL), "postgresql")),
+            Index(f"{prefix}store_name", "path", "name", unique=True),
+        )
 
         def index(table: Table, *columns: str) -> None:
             """Index the rows that have a value in the last column."""

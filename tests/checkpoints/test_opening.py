@@ -227,6 +227,7 @@ def test_the_migrations_make_todays_tables(saver, db_url):
     saver.threads()
     expected = saver.database.tables.metadata
     options = {"version_table": "teamgraph_version", "compare_server_default": True}
+    options["include_name"] = lambda name, *_: "store_terms" not in (name or "")  # FTS5 and GIN, made by hand
 
     with raw(db_url) as connection:
         assert compare_metadata(MigrationContext.configure(connection, opts=options), expected) == []

@@ -36,7 +36,8 @@ def connect(url):
 
 
 class Server:
-    def __init__(self, folder, durable):
+    def __init__(self, folder, durable, initdb=None):
+        self.initdb = Path(initdb or find_program("initdb")).resolve()
         self.folder, self.port = folder, free_port()
         self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
         self._run("initdb", "--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C")
@@ -56,16 +57,16 @@ class Server:
         self.start()
 
     def _run(self, program, *arguments):
-        command = [Path(find_program("initdb")).resolve().with_name(program), "-D", self.folder / "data", *arguments]
+        command = [self.initdb.with_name(program), "-D", self.folder / "data", *arguments]
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=False, **ACCOUNT)
         if done.returncode:
             raise RuntimeError(f"{program} failed: {done.stdout}{done.stderr}")
 
 
 @contextmanager
-def throwaway_server(*, durable=False):
+def throwaway_server(*, durable=False, initdb=None):
     with _folder() as folder:
-        server = Server(folder, durable)
+        server = Server(folder, durable, initdb)
         server.start()
         try:
             yield server

@@ -3,7 +3,8 @@
 from typing import Any
 
 from alembic import op
-from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, Table, Text, false, text
+from sqlalchemy import REAL, BigInteger, Boolean, Column, Double, Integer, LargeBinary, Table, Text, false, text
+from sqlalchemy.dialects.postgresql import ARRAY, TSVECTOR
 
 revision = "1"
 down_revision = None
@@ -65,3 +66,28 @@ def upgrade(prefix: str, schema: str | None, key_check: str) -> None:
     index("journal", "pending")
     index("shelf", "thread", "op")
     index("journal", "thread", "succeeded")
+
+    create(
+        "store",
+        {"id": BigInteger().with_variant(Integer, "sqlite")},
+        {"path": Key, "name": Key, "created_at": Double, "updated_at": Double, "data": LargeBinary},
+        Column("terms", Text().with_variant(TSVECTOR, "postgresql"), nullable=False),
+        Column("vector", LargeBinary),
+        Column("floats", Text().with_variant(ARRAY(REAL), "postgresql")),
+    )
+    op.create_index(f"{prefix}store_name", f"{prefix}store", ["path", "name"], unique=True, schema=schema)
+    _index_terms(f"{prefix}store", schema)
+
+
+def _index_terms(store: str, schema: str | None) -> None:
+    index = f"{store}_terms"
+    if op.get_bind().dialect.name == "postgresql":
+        at_once = {"fastupdate": "off"}  # or every search reads a list of pending entries
+        op.create_index(index, store, ["terms"], schema=schema, postgresql_using="gin", postgresql_with=at_once)
+        return
+    options = f"content={store}, content_rowid=id, tokenize=ascii, detail=none, columnsize=0"
+    op.execute(f"CREATE VIRTUAL TABLE {index} USING fts5(terms, {options})")
+    add = f"INSERT INTO {index}(rowid, terms) VALUES (new.id, new.terms);"
+    remove = f"INSERT INTO {index}({index}, rowid, terms) VALUES ('delete', old.id, old.terms);"
+    for event, action in ("insert", add), ("delete", remove), ("update", remove + add):
+        op.execute(f"CREATE TRIGGER {store}_{event} AFTER {event} ON {store} BEGIN {action} END")
