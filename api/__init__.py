@@ -30,6 +30,7 @@ if TYPE_CHECKING:
         WrongUser,
     )
     from teamgraph.state.limits import Limits, Price
+    from teamgraph.state.memory import Memory, Recollection
     from teamgraph.state.records import Call, TaskResult, Usage
     from teamgraph.state.shared import Artifact, Assignment, Brief
     from teamgraph.state.team_state import TeamState
@@ -37,18 +38,18 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent", "Answer", "Artifact", "Assignment", "Board", "Brief", "Call", "Context", "Delegation", "Guardrails",
-    "Handoff", "InvalidAnswer", "InvalidInput", "InvalidState", "Limits", "Pending", "Price", "Run", "SendBack",
-    "SetupError", "Stop", "StorageError", "TaskResult", "Team", "TeamChanged", "TeamError", "TeamState", "ThreadBusy",
-    "ThreadUnfinished", "UnknownArtifact", "UnknownThread", "Usage", "WriteConflict", "WrongUser", "approve",
-    "ask_user", "events", "record_decision", "reject", "respond", "retry", "tool", "update_plan", "views",
-    "write_artifact",
+    "Handoff", "InvalidAnswer", "InvalidInput", "InvalidState", "Limits", "Memory", "Pending", "Price", "Recollection",
+    "Run", "SendBack", "SetupError", "Stop", "StorageError", "TaskResult", "Team", "TeamChanged", "TeamError",
+    "TeamState", "ThreadBusy", "ThreadUnfinished", "UnknownArtifact", "UnknownThread", "Usage", "WriteConflict",
+    "WrongUser", "approve", "ask_user", "events", "record_decision", "reject", "respond", "retry", "tool",
+    "update_plan", "views", "write_artifact",
 ]  # fmt: skip
 
 # Names are imported on use, from the lightest module up, so that `teamgraph --help` need not load LangGraph.
 _MODULES = {"events": "state.events", "views": "nodes.views"}
 _HOMES = (
-    "state.errors", "state.answers", "state.limits", "state.records", "state.shared", "state.team_state",
-    "nodes.contracts", "nodes.guardrails", "nodes.builtin_tools", "nodes.agent", "run", "team",
+    "state.errors", "state.answers", "state.limits", "state.memory", "state.records", "state.shared",
+    "state.team_state", "nodes.contracts", "nodes.guardrails", "nodes.builtin_tools", "nodes.agent", "run", "team",
 )  # fmt: skip
 
 if not TYPE_CHECKING:

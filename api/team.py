@@ -8,13 +8,15 @@ from functools import partial
 from typing import Any, Generic, get_origin
 from uuid import NAMESPACE_URL, uuid4, uuid5
 
+from langchain_core.embeddings import Embeddings
 from langchain_core.runnables import Runnable
 from langgraph.pregel import Pregel
 from sqlalchemy import URL, Engine
 
 from teamgraph.blocking import Job
-from teamgraph.checkpoints import SQLCheckpointer, admission
+from teamgraph.checkpoints import SQLCheckpointer, SQLStore, admission
 from teamgraph.checkpoints.columns import check_name
+from teamgraph.checkpoints.memories import Memories, memories_of
 from teamgraph.checkpoints.runs import RunRecord
 from teamgraph.embedding import as_node
 from teamgraph.graphs.conversation import build
@@ -25,12 +27,15 @@ from teamgraph.nodes.context import DepsT
 from teamgraph.nodes.guardrails import Guardrails
 from teamgraph.nodes.models import Models, check_priced
 from teamgraph.nodes.pattern import Pattern
+from teamgraph.nodes.reflection import reflect_outside_a_run
+from teamgraph.nodes.remembering import Remembering
 from teamgraph.run import Run
 from teamgraph.runner import Listener, Runner
 from teamgraph.shelves import ThreadShelf
 from teamgraph.state.answers import Answer
 from teamgraph.state.errors import InvalidAnswer, InvalidInput, SetupError
 from teamgraph.state.limits import Limits, Price
+from teamgraph.state.memory import Recollection
 from teamgraph.state.records import Status, Step, ThreadInfo
 from teamgraph.state.schema import StateSchema, StateT
 from teamgraph.state.team_state import TeamState
@@ -54,6 +59,8 @@ class Team(Generic[StateT, OutputT, DepsT]):
         prices: By model name, for models that genai-prices lacks or prices otherwise.
         deps_type: If given, every run and resume must bring `deps` of this type.
         lease_seconds: How long after its last heartbeat a runner on another host, or a frozen one, is replaced.
+        app: Teams in one database share their memories if they have the same name here.
+        embeddings: Any LangChain `Embeddings`. With it, memories are also found by meaning.
     """
 
     def __init__(
@@ -68,6 +75,8 @@ class Team(Generic[StateT, OutputT, DepsT]):
         prices: Mapping[str, Price] | None = None,
         deps_type: type[DepsT] | None = None,
         lease_seconds: float = 15,
+        app: str = "default",
+        embeddings: Embeddings | None = None,
     ) -> None:
         if not isinstance(guardrails, Guardrails):
             raise SetupError(
@@ -75,13 +84,16 @@ class Team(Generic[StateT, OutputT, DepsT]):
             )
         if not lease_seconds >= 1:
             raise SetupError(f"lease_seconds must be at least 1, not {lease_seconds!r}.")
-        self._roster, schema = Roster(entry, others, Models(model, prices or {})), StateSchema(state)
+        self._models = Models(model, prices or {})
+        self._roster, schema = Roster(entry, others, self._models), StateSchema(state)
         self._deps_type = get_origin(deps_type) or deps_type
         self._check_limits(limits)
         db = os.environ.get("TEAMGRAPH_DB") or DEFAULT_DB if db is None else db
         self.checkpointer = db if isinstance(db, SQLCheckpointer) else SQLCheckpointer(db)
         self.checkpointer.database.codec.classes.declare(state)
-        graph, self._crew = build(self._roster, schema, self.checkpointer, guardrails)
+        self.store = SQLStore(self.checkpointer, embeddings=embeddings)
+        remembering = Remembering(self.store, app, self._roster.memories)
+        graph, self._crew = build(self._roster, schema, self.checkpointer, guardrails, remembering)
         self.graph = graph
         """The compiled graph, to inspect and draw."""
         self._runner = Runner(self._roster, self._crew, graph, limits, lease_seconds)
@@ -200,6 +212,30 @@ class Team(Generic[StateT, OutputT, DepsT]):
         """Read what the thread's agents share: artifacts, the blackboard, the plan and the decisions."""
         self.checkpointer.database.read(lambda connection: self.checkpointer.runs.known_row(connection, thread))
         return ThreadShelf(self._crew.shelf, thread)
+
+    def memory(self, user: str | None = None, *, agent: str | None = None, thread: str | None = None) -> Memories:
+        """One scope's memories, to read and change. With no arguments, the application's, which all its runs read."""
+        return self._crew.remembering.for_operator(user, agent, thread)
+
+    def memories(self, user: str | None = None) -> list[Recollection]:
+        """All that this application remembers of a user, in every scope. With no user, the application's own."""
+        return memories_of(self.store, self._crew.remembering.app, user)
+
+    def reflect(
+        self,
+        user: str | None = None,
+        *,
+        agent: str | None = None,
+        thread: str | None = None,
+        model: ModelChoice | None = None,
+    ) -> list[Recollection]:
+        """Condense a scope's new memories into insights, by default with the team's model. No budget covers this."""
+        models, seconds = self._models.of("reflection", model), self._runner.limits.model_seconds
+        return Job(reflect_outside_a_run(self.memory(user, agent=agent, thread=thread), models, seconds)).result()
+
+    def erase_user(self, user: str) -> None:
+        """Delete a user's threads with all they own, and their memories, in every application of the database."""
+        self.checkpointer.erase_user(user)
 
     def as_node(self) -> Runnable[Any, Any]:
         """The team as a node of your own graph, whose state has `messages`. See docs/langgraph.md."""

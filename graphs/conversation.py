@@ -20,6 +20,7 @@ from teamgraph.nodes.guardrails import Guardrails
 from teamgraph.nodes.member_steps import function_step, graph_step, input_field, pattern_step
 from teamgraph.nodes.model_step import model_step
 from teamgraph.nodes.pattern import Pattern
+from teamgraph.nodes.remembering import Remembering
 from teamgraph.nodes.results import results_step
 from teamgraph.nodes.role import Role
 from teamgraph.nodes.scope import Crew, Scope, unpack
@@ -33,7 +34,7 @@ Builder: TypeAlias = StateGraph[Any, Any, Any, Any]
 
 
 def build(
-    roster: Roster, schema: StateSchema[Any], saver: SQLCheckpointer, guardrails: Guardrails
+    roster: Roster, schema: StateSchema[Any], saver: SQLCheckpointer, guardrails: Guardrails, remembering: Remembering
 ) -> tuple[Graph, Crew]:
     channels, task_saver, roles = schema.channels(), TaskSaver(saver), roster.roles.values()
     crew = Crew(
@@ -48,6 +49,7 @@ def build(
         guardrails=guardrails,
         saver=saver,
         shelf=Shelf(saver.database),
+        remembering=remembering,
         has_views=any(edge.view for role in roles for edge in role.edges.values()),
     )
     return _conversation(roster, channels, roster.entry).compile(saver, name=roster.entry), crew

@@ -42,6 +42,7 @@ class Roster:
         agents = {name: member for name, member in self.members.items() if isinstance(member, Agent)}
         self.roles = {name: self._role(name, agent, models) for name, agent in agents.items()}
         self.outputs = {name: role.output for name, role in self.roles.items() if role.output}
+        self.memories = {name: agent.memory for name, agent in agents.items() if agent.memory}
 
     def name_of(self, member: Any, user: str = "A pattern has") -> str:
         if (name := member if isinstance(member, str) else self._names[id(member)]) not in self.members:

@@ -15,6 +15,7 @@ from teamgraph.nodes.names import MAX_MEMBER_NAME, usable
 from teamgraph.nodes.tools import Tool
 from teamgraph.state.errors import SetupError
 from teamgraph.state.limits import Limits
+from teamgraph.state.memory import Memory
 
 if TYPE_CHECKING:
     from teamgraph.nodes.pattern import Pattern
@@ -40,6 +41,7 @@ class Agent(Generic[OutputT]):
         output: A pydantic model that its final answer must fit.
         limits: Bounds on this agent alone.
         board: Its rights on the blackboard.
+        memory: Lets it remember across threads.
     """
 
     renamable = False
@@ -58,6 +60,7 @@ class Agent(Generic[OutputT]):
         output: type[OutputT] | None = None,
         limits: Limits | None = None,
         board: Board | None = None,
+        memory: Memory | None = None,
     ) -> None:
         self.name = usable(name, "an agent", MAX_MEMBER_NAME)
         if not (isinstance(instructions, str) or takes_one(instructions)):
@@ -70,7 +73,9 @@ class Agent(Generic[OutputT]):
             raise SetupError(f"The limits of {name!r} must be a Limits, not {limits!r}.")
         if not isinstance(board, Board | None):
             raise SetupError(f"The board of {name!r} must be a Board, not {board!r}.")
-        self.board = board
+        if not isinstance(memory, Memory | None):
+            raise SetupError(f"The memory of {name!r} must be a Memory, such as Memory(), not {memory!r}.")
+        self.board, self.memory = board, memory
         self.instructions, self.model, self.limits = instructions, model, limits
         self.output: type[BaseModel] | None = output
         self.description = description or (first_line(instructions) if isinstance(instructions, str) else "")

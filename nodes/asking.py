@@ -7,6 +7,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from teamgraph.nodes import bulletins, compaction, prompts
 from teamgraph.nodes.context import Context
 from teamgraph.nodes.functions import call_function, context_parameter
+from teamgraph.nodes.memory_step import with_memory
 from teamgraph.nodes.model_call import ModelCall, Overflow
 from teamgraph.nodes.role import Role
 from teamgraph.nodes.scope import Scope, TaskFailed
@@ -30,6 +31,7 @@ async def ask(scope: Scope, role: Role, values: Values, node: str) -> Answer | V
     sight = Sight(role.name, values, scope.inherited)
     news = await bulletins.news(scope.run, role, sight)
     system, messages = await instructions(scope, role, values), [*sight.messages, *news]
+    system = await with_memory(scope, role, system, values["messages"])
     texts = prompts.texts_of(messages)
     offered = await _menu(scope, role, sight, [system, *texts])
     call = ModelCall(scope, role, node, system, messages, offered, texts)

@@ -8,6 +8,7 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
+from teamgraph.checkpoints.memories import Memories
 from teamgraph.nodes import prompts
 from teamgraph.nodes.excerpts import excerpts
 from teamgraph.nodes.scope import Scope
@@ -53,6 +54,11 @@ class Context(Generic[StateT, DepsT]):
     @cached_property
     def board(self) -> Blackboard:
         return Blackboard(self._hand)
+
+    @cached_property
+    def memory(self) -> Memories:
+        """The memories in this agent's scope; the user's, if it has no `memory=`."""
+        return self._run.crew.remembering.in_run(self._run.lease, self.agent)
 
     @property
     def result_chars(self) -> int:

@@ -43,7 +43,7 @@ class ModelCall:
     tools: Sequence[str] = ()
     texts: Sequence[str] | None = None
     """The log's texts, if the caller has them already."""
-    purpose: Literal["reply", "compaction", "summary"] = "reply"
+    purpose: Literal["reply", "compaction", "reflection", "summary"] = "reply"
     """A summary is the last call of a run that has stopped."""
 
     @cached_property
@@ -140,7 +140,7 @@ class ModelCall:
         guardrails = self.scope.run.guardrails
         return (
             bool(self.scope.run.listener)
-            and self.purpose != "compaction"
+            and self.purpose not in ("compaction", "reflection")
             and not guardrails.at("output")
             and not (self.scope.within and (guardrails.at("result") or self.scope.check))
         )

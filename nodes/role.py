@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, PydanticUserError
 
-from teamgraph.nodes import builtin_tools, prompts
+from teamgraph.nodes import builtin_tools, memory_tools, prompts
 from teamgraph.nodes.agent import Agent
 from teamgraph.nodes.arguments import spec, validated
 from teamgraph.nodes.context import Context
@@ -43,6 +43,7 @@ class Role:
         self.name, self.instructions, self.output, self.models = name, agent.instructions, agent.output, models
         self.own_limits, self.board = agent.limits.given if agent.limits else {}, agent.board or Board()
         tools = [*agent.tools, *(builtin_tools.board_tools(agent.board) if agent.board else ())]
+        tools += memory_tools.TOOLS if agent.memory else ()
         self.tools = {tool.name: tool for tool in tools}
         self.handoffs = {f"transfer_to_{name}": name for name in peers}
         self.workers = {f"delegate_to_{name}": name for name in workers}

@@ -18,6 +18,7 @@ from teamgraph.checkpoints import SQLCheckpointer
 from teamgraph.checkpoints.lease import LEASE, Lease
 from teamgraph.checkpoints.shelf import Shelf
 from teamgraph.nodes.budget import Budget
+from teamgraph.nodes.remembering import Remembering
 from teamgraph.state.errors import SetupError
 from teamgraph.state.events import Event
 from teamgraph.state.limits import Limits
@@ -50,6 +51,7 @@ class Crew:
     guardrails: "Guardrails"
     saver: SQLCheckpointer
     shelf: Shelf
+    remembering: Remembering
     has_views: bool
 
 

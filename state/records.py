@@ -112,7 +112,7 @@ class Line:
     """One line of the ledger."""
 
     id: str
-    kind: Literal["call", "fault", "handoff", "answer", "late_result"]
+    kind: Literal["call", "fault", "handoff", "answer", "late_result", "forget"]
     agent: str
     at: float
     task: str = ""
