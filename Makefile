@@ -29,6 +29,7 @@ live: $(VENV)/.installed-dev
 bench: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/saver.py
 	$(BIN)/python benchmarks/handoffs.py
+	$(BIN)/python benchmarks/recall.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
