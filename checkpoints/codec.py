@@ -1,9 +1,10 @@
 """Values to bytes and back, exactly. Loading imports nothing, and runs no constructor or validator."""
 
 import dataclasses
+import gc
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from enum import Enum, Flag
 from functools import partial
 from io import BytesIO
@@ -83,10 +84,11 @@ class Codec:
         return shape, items
 
     def join(self, shape: Shape, items: list[bytes]) -> Any:
-        flat = iter(self.loads_all(b"".join(items)) if items else ())
-        if shape == "dict":
-            return dict(zip(flat, flat, strict=True))
-        values = [item if tag is None else _message(tag, item) for tag, item in zip(flat, flat, strict=True)]
+        with _collector_paused() if len(items) > 50 else nullcontext():
+            flat = iter(self.loads_all(b"".join(items)) if items else ())
+            if shape == "dict":
+                return dict(zip(flat, flat, strict=True))
+            values = [item if tag is None else _message(tag, item) for tag, item in zip(flat, flat, strict=True)]
         return values if shape == "list" else tuple(values) if shape == "tuple" else values[0]
 
     def _packer(self, depth: int = 0, unicode_errors: str | None = "surrogatepass") -> msgpack.Packer:
@@ -162,6 +164,18 @@ def _storing(field: str) -> Iterator[None]:
         yield
     except (TypeError, ValueError, AttributeError, RecursionError) as error:
         raise UnstorableValue(f"Cannot store {field!r}: {error}.") from error
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Decoding makes thousands of objects and no garbage, yet sets off collections that cost more than it does."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _deeper(depth: int) -> int:

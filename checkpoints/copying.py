@@ -171,7 +171,8 @@ class Copying:
 
 def _under(table: Table, task: str) -> Any:
     """The task's namespace, and those of its subgraphs."""
-    return (table.c.ns == namespace(task)) | table.c.ns.between(f"{namespace(task)}|", f"{namespace(task)}}}")
+    ns, own = table.c.ns, namespace(task)
+    return (ns == own) | ((ns > own + "|") & (ns < own + "}"))
 
 
 def _rows(connection: Connection, table: Table, thread: str, *conditions: Any) -> list[dict[str, Any]]:

@@ -12,9 +12,10 @@ import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from secrets import randbits
-from threading import Condition, Lock, local
+from threading import Condition, Lock, current_thread, local, main_thread
 from typing import Any, TypeVar
 
 from sqlalchemy import URL, Connection, Engine, Executable, Insert, case, func
@@ -125,6 +126,18 @@ class Database:
                 self._queued.notify()
         return write.future
 
+    def write_and_wait(self, thread: str, work: Callable[[Transaction], T], *, linger: bool = False) -> T:
+        """`write` for a sync caller, which commits the queue itself: waking the writer would cost more than that."""
+        if self._in_memory or current_thread() is main_thread():  # Ctrl+C must not land in others' commit
+            return self.write(thread, work, linger=linger).result()
+        self._queue.append(write := _Write(thread, work, True))
+        if linger:
+            with suppress(TimeoutError):
+                write.future.exception(LINGER)
+        while not write.future.done():
+            self._commit_next(unless=write.future)
+        return write.future.result()  # type: ignore[no-any-return]
+
     def write_alone(self, threads: Iterable[str], work: Callable[[Transaction], T]) -> T:
         """Run housekeeping in a transaction of its own, since it may remove the rows that others have locked."""
         return self._commit(dict.fromkeys(threads, False), work)
@@ -151,7 +164,7 @@ class Database:
 
     def _start(self) -> None:
         self._queue: deque[_Write] = deque()
-        self._queued, self._setup_lock, self._here = Condition(), Lock(), local()
+        self._queued, self._committing, self._setup_lock, self._here = Condition(), Lock(), Lock(), local()
         self._draining = self._hurried = False
         self._writer = self._new_writer()
 
@@ -166,9 +179,13 @@ class Database:
                     self._draining = False
                     return
                 self._queued.wait_for(lambda: self._hurried, LINGER)
-                batch = [self._queue.popleft() for _ in range(min(len(self._queue), self.batch_size))]
-                self._hurried = bool(self._queue)
-            self._commit_batch(batch)
+                self._hurried = len(self._queue) > self.batch_size
+            self._commit_next()
+
+    def _commit_next(self, unless: Future[Any] | None = None) -> None:
+        with self._committing:
+            if self._queue and not (unless and unless.done()):
+                self._commit_batch([self._queue.popleft() for _ in range(min(len(self._queue), self.batch_size))])
 
     def _commit_batch(self, batch: list[_Write]) -> None:
         threads = {write.thread: False for write in batch} | {write.thread: True for write in batch if write.touch}

@@ -174,12 +174,13 @@ class SQLCheckpointer(BaseCheckpointSaver[Any]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return self._write(config, self.steps.put(config, checkpoint, metadata, new_versions)).result()
+        return self._write_and_wait(config, self.steps.put(config, checkpoint, metadata, new_versions))
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        self._put_writes(config, writes, task_id, task_path).result()
+        work = self.steps.put_writes(config, writes, task_id, task_path)
+        self._write_and_wait(config, work, linger=self.steps.checkpoint_follows(config, writes))
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -213,11 +214,10 @@ class SQLCheckpointer(BaseCheckpointSaver[Any]):
         """LangGraph's strict mode is for its own serializer, which is not used here. See `types`."""
         return self
 
-    def _put_writes(
-        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task: str, path: str
-    ) -> Future[None]:
-        work = self.steps.put_writes(config, writes, task, path)
-        return self._write(config, work, linger=self.steps.checkpoint_follows(config, writes))
+    def _write_and_wait(self, config: RunnableConfig, work: Callable[[Transaction], T], *, linger: bool = False) -> T:
+        if LEASE in config["configurable"]:
+            return self._write(config, work, linger=linger).result()
+        return self.database.write_and_wait(str(config["configurable"]["thread_id"]), work, linger=linger)
 
     def _write(self, config: RunnableConfig, work: Callable[[Transaction], T], *, linger: bool = False) -> Future[T]:
         thread, lease = str(config["configurable"]["thread_id"]), config["configurable"].get(LEASE)
@@ -257,7 +257,8 @@ class SQLCheckpointer(BaseCheckpointSaver[Any]):
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        await asyncio.wrap_future(self._put_writes(config, writes, task_id, task_path))
+        work = self.steps.put_writes(config, writes, task_id, task_path)
+        await asyncio.wrap_future(self._write(config, work, linger=self.steps.checkpoint_follows(config, writes)))
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]

@@ -59,7 +59,9 @@ def _errand(sight: Sight, end: int) -> str:
     """What the agent is working on, as far as it is among the messages summed up: the request, and its handoff."""
     request, summed_up = sight.log[sight.turn_start], sight.seen[:end]
     shown = [message for message in summed_up if is_request(message)][-1:]
-    parts = [message.text for message in shown if message is request or (message.id and message.id == request.id)]
+    parts: list[str] = [
+        message.text for message in shown if message is request or (message.id and message.id == request.id)
+    ]
     handoffs = [
         call
         for message in sight.log[sight.turn_start :]

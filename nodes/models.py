@@ -31,13 +31,12 @@ CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict")
 
 class Model:
     def __init__(self, given: Any, prices: Mapping[str, Price]) -> None:
-        chat, self._options, self._config = given, dict[str, Any](), RunnableConfig()
+        chat = given
+        self._options: dict[str, Any] = {}
+        self._config: RunnableConfig = {}
         while isinstance(chat, RunnableBindingBase):  # from bind(), with_config() or with_retry()
-            chat, self._options, self._config = (
-                chat.bound,
-                {**chat.kwargs, **self._options},
-                merge_configs(chat.config, self._config),
-            )
+            self._options, self._config = {**chat.kwargs, **self._options}, merge_configs(chat.config, self._config)
+            chat = chat.bound
         if not isinstance(chat, BaseChatModel) or "tools" in self._options:
             raise SetupError(
                 f"{given!r:.80} is not a model. Use a name, a LangChain chat model with no tools bound, or a list."

@@ -65,7 +65,9 @@ def by_name(name: str) -> ChatOpenAI:
             f"OPENAI_BASE_URL must begin with http:// or https://, unlike {base_url.rpartition('@')[2]!r}."
         )
     # LangChain picks the Responses API by the model's name, and other servers seldom have it.
-    return ChatOpenAI(model=name, base_url=base_url or None, use_responses_api=False if base_url else None)
+    api = False if base_url else None
+    # `Limits.model_seconds` is the one timeout.
+    return ChatOpenAI(model=name, base_url=base_url or None, use_responses_api=api, stream_chunk_timeout=None)
 
 
 async def for_this_loop(chat: BaseChatOpenAI) -> BaseChatOpenAI:

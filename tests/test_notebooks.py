@@ -56,6 +56,22 @@ def test_quickstart_uses_the_configured_model(monkeypatch):
     assert "done - Paid.\n" in printed
 
 
+def test_each_view_and_a_memory_across_threads():
+    printed = printed_by("03_context_and_memory.ipynb")
+    assert (printed.count("tool: Transferred to manager."), printed.count("4111"), printed.count("[hidden]")) == (
+        5,
+        1,
+        1,
+    )
+    assert printed.endswith("guest-1 Avoid the satay.\nguest-2 Try the satay.\n['Is allergic to peanuts']\n[] []\n")
+
+
+def test_patterns():
+    printed = printed_by("04_patterns.ipynb")
+    assert "decided unsafe [('safe', 2), ('unsafe', 1)]\n1 model calls: sales here.\n" in printed
+    assert printed.endswith("waiting 3 model calls\ndone 3 model calls\nPublished: It is quiet. It is quick.\n")
+
+
 def test_crash_and_resume_has_each_effect_once():
     printed = printed_by("02_crash_and_resume.ipynb").splitlines()
     assert "Model: scripted. None is configured." in printed

@@ -168,3 +168,11 @@ def test_no_artifact_crosses_users(db_url, seed):
             written.add((user, name))
         else:
             assert re.findall("<(.*)>", output) == ([user] if (user, name) in written else [])
+
+
+def test_a_users_own_tool_of_a_built_in_name_is_spilled_like_any():
+    def search_log(query: str) -> str:
+        return haystack(100_000)
+
+    run = scripted(Agent("a", tools=[search_log]), call("search_log", query="x"), echo_results)[0].run("Go")
+    assert run.output.startswith("This result has")

@@ -4,7 +4,7 @@ from itertools import pairwise
 import pytest
 
 from support.talk import by_agent, echo_results, scripted, streamed, then
-from teamgraph import Agent, Handoff, Limits, Team, TeamError, events, record_decision, tool, update_plan, views
+from teamgraph import Agent, Brief, Handoff, Limits, Team, TeamError, events, record_decision, tool, update_plan, views
 from teamgraph.testing import Endpoint, ScriptedModel, call, crash_everywhere
 
 PLAN = "1. Count the sheep. 2. Sleep."
@@ -139,3 +139,43 @@ def test_no_crash_repeats_a_summary():
         return Team(Agent("a", "a"), model=ScriptedModel(script), db=db, limits=Limits(context_tokens=1_000))
 
     assert crash_everywhere(make, "One", "Two", "Three").run.usage.calls == 2
+
+
+def reading_on(pages):
+    numbers = iter(range(pages))
+
+    def reply(request):
+        if is_summary(request):
+            return "word " * 5_000
+        page = next(numbers, None)
+        return "Done." if page is None else call("read", page=str(page))
+
+    return reply
+
+
+def test_long_instructions_leave_compaction_rare():
+    team, model = scripted(
+        Agent("a", "rule " * 4_000, tools=[read]), reading_on(40), limits=Limits(context_tokens=8_000)
+    )
+    assert team.run("Go").output == "Done."
+    assert sum(map(is_summary, model.requests)) <= 8
+    assert max(map(tokens, model.requests)) < 8_000
+
+
+def test_the_end_of_a_long_request_stays_in_sight():
+    team, model = scripted(Agent("a", tools=[read]), reading_on(40), limits=Limits(context_tokens=4_000))
+    team.run("Please read. " * 300 + "NEVER email the customer.")
+    assert "summary" in model.requests[-1].messages[0]["content"]
+    assert "NEVER email the customer." in model.requests[-1].messages[0]["content"]
+
+
+def test_after_a_brief_it_is_the_brief_that_stays_in_sight():
+    b = Agent("b", "b", tools=[read], handoffs=["a"])
+    a = Agent("a", "a", handoffs=[Handoff(b, view=Brief)])
+    first = call("transfer_to_b", done=[], open=["Wait"]), "Yes?", call("transfer_to_a"), "Cancelled."
+    brief = call("transfer_to_b", done=[], open=["Ship order 2"])
+    team, model = scripted(a, *first, brief, reading_on(30), limits=Limits(context_tokens=3_000))
+    for text in "Hello", "Cancel order 1", "A private wish":
+        team.run(text, thread="t")
+    summary = model.requests[-1].messages[1]["content"]
+    assert [part in summary for part in ("Ship order 2", "Cancel order 1", "private")] == [True, False, False]

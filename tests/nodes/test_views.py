@@ -14,6 +14,7 @@ from teamgraph import (
     Context,
     Delegation,
     Handoff,
+    Limits,
     SendBack,
     SetupError,
     Team,
@@ -265,3 +266,32 @@ def test_a_worker_can_be_given_its_supervisors_trace_at_any_depth_and_after_a_pa
 def test_a_bad_contract_is_refused_at_once(build, message):
     with pytest.raises(SetupError, match=message):
         build()
+
+
+def test_an_async_condition_is_awaited():
+    async def never(state):
+        return False
+
+    team, model = scripted(Agent("a", handoffs=[Handoff(Agent("b"), condition=never)]), "Hi.")
+    team.run("Go")
+    assert model.requests[0].tools == []
+
+
+def test_an_answer_that_fails_its_check_never_reaches_the_supervisor():
+    lead = Agent("lead", "lead", workers=[Delegation(Agent("w", "w"), check=lambda result: SendBack("No."))])
+    run = scripted(lead, by_agent(lead=then(call("delegate_to_w", task="x"), echo_results), w="secret"))[0].run("Go")
+    assert run.output.startswith("The task failed")
+    assert "secret" not in run.output
+
+
+def test_a_supervisors_last_summary_shows_nothing_that_was_hidden():
+    worker = Agent("w", "w")
+    b = Agent("b", "b", workers=[worker])
+    a = Agent("a", "a", workers=[worker], handoffs=[Handoff(b, view=views.without_tools)])
+    script = by_agent(
+        a=then(call("delegate_to_w", task="secret"), call("transfer_to_b")),
+        b=lambda r: r.last if "budget" in r.last else [call("delegate_to_w", task=f"open {n}") for n in range(9)],
+        w=lambda request: request.last,
+    )
+    summary = scripted(a, script, limits=Limits(calls=9))[0].run("Go").summary
+    assert ("open 0" in summary, "secret" in summary) == (True, False)
