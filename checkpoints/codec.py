@@ -31,6 +31,7 @@ MAX_DEPTH = 50
 _TAGS = {cls: bytes([index]) for index, cls in enumerate(MESSAGES)}
 _PLAIN = b"\xc0"  # nil: the item that follows is no message
 _MESSAGE_FIELDS = [frozenset(cls.model_fields) for cls in MESSAGES]
+_ALL_SET = [set(fields) for fields in _MESSAGE_FIELDS]  # shared: pydantic only adds to it, and it is full
 _SHAPES: dict[type, Shape] = {list: "list", tuple: "tuple", dict: "dict"}
 _set = object.__setattr__
 _Text = type(AIMessage("").text)  # a subclass of str that LangChain hands out as if it were one
@@ -205,7 +206,7 @@ def _message(tag: int, fields: dict[str, Any]) -> BaseModel:
     cls = MESSAGES[tag]
     if fields.keys() != _MESSAGE_FIELDS[tag]:  # stored by another version of LangChain
         return cls.model_construct(**fields)
-    return _model(cls, fields, set(_MESSAGE_FIELDS[tag]), {}, None)
+    return _model(cls, fields, _ALL_SET[tag], {}, None)
 
 
 def _model(cls: type[BaseModel], fields: dict[str, Any], given: set[str], extra: Any, private: Any) -> BaseModel:
