@@ -18,7 +18,7 @@ OPTIONS = "--isolated", "--no-cache", "--no-fix", "--exit-zero", "--output-forma
 
 def find_ruff() -> str:
     try:
-        from ruff import find_ruff_bin
+        from ruff import find_ruff_bin  # type: ignore[import-untyped]
     except ImportError:
         raise SetupError("A review needs ruff. In a checkout of teamgraph, run: pip install '.[review]'") from None
     return str(find_ruff_bin())

@@ -86,7 +86,7 @@ def research(
         """Read on in a source that a search gave, from a part."""
         return _shown(documents.read(source, part), ctx)
 
-    tools = [look_up] if search else [look_up, read]
+    tools: list[Any] = [look_up] if search else [look_up, read]
     researcher = Agent("researcher", RESEARCHER, tools=tools, output=Claims, limits=Limits(turns=12))
     write = Refine(Agent("writer", WRITER, output=Claims), check_citations, rounds=2, name="write")
     # With no notes, a writer could only invent.
