@@ -83,6 +83,8 @@ async def _close_open_calls(scope: Scope, values: Values) -> tuple[list[BaseMess
             else "was abandoned before you collected it."
         )
         closing.append(
-            prompts.note(f"Task {number(task)} {ending}{'' if task.outcome == 'ok' else effects_of(task, journal)}")
+            prompts.note(
+                f"Task {number(task)} {ending}{'' if task.outcome == 'ok' else effects_of(task, journal.values())}"
+            )
         )
     return closing, updates

@@ -8,24 +8,20 @@ from typing import Any, TypeAlias, TypeVar
 
 from langchain_core.messages import AIMessage
 from langgraph.errors import GraphInterrupt
-from sqlalchemy import Connection
 
-from teamgraph import resuming
 from teamgraph.checkpoints import SQLCheckpointer, admission
 from teamgraph.checkpoints.database import Transaction
 from teamgraph.checkpoints.lease import Lease
 from teamgraph.checkpoints.runs import RunRecord
-from teamgraph.checkpoints.steps import address
-from teamgraph.checkpoints.task_saver import namespace
 from teamgraph.graphs.conversation import Graph
-from teamgraph.graphs.roster import Roster
 from teamgraph.inputs import graph_input
 from teamgraph.nodes.scope import Crew, Running, Scope, TaskFailed
 from teamgraph.nodes.summary import sum_up
 from teamgraph.nodes.tasks import answer_of, keeping_background
-from teamgraph.run import Run, describe
+from teamgraph.run import Run
+from teamgraph.snapshots import Snapshots
 from teamgraph.state.answers import Answer
-from teamgraph.state.errors import StorageError, TeamChanged, TeamError, ThreadBusy, UnknownClass, choices, explain
+from teamgraph.state.errors import StorageError, TeamError, ThreadBusy, explain
 from teamgraph.state.events import Event
 from teamgraph.state.limits import Limits
 from teamgraph.state.records import Status
@@ -36,16 +32,8 @@ Listener: TypeAlias = Callable[[Event], None] | None
 
 
 @dataclass(frozen=True)
-class Snapshot:
-    record: RunRecord
-    values: Values
-    begun: bool
-    """Whether the run's input has reached the graph."""
-
-
-@dataclass(frozen=True)
 class Runner:
-    roster: Roster
+    snapshots: Snapshots
     crew: Crew
     graph: Graph
     limits: Limits
@@ -63,12 +51,12 @@ class Runner:
                 admitted.loose_ends or self.crew.schema.fields or self.crew.guardrails.at("input")
             )
             return await self._drive(lease, deps, listener, None if needs_state else {}, begun=False, after_stop=False)
-        latest = await self.saver.database.aread(lambda connection: self.snapshot(connection, record.thread))
+        latest = await self.snapshots.latest(record.thread)
         if latest.record.id != earlier.id:
-            return self.describe(earlier, await self._values_after(earlier) or latest.values)
+            return self.snapshots.describe(earlier, await self.snapshots.values_after(earlier) or latest.values)
         if earlier.status in ("crashed", "failed"):  # the caller is trying again
             return await self.resume(record.thread, {}, None, {}, deps, listener, earlier.id)
-        return self.describe(latest.record, latest.values)
+        return self.snapshots.describe(latest.record, latest.values)
 
     async def resume(
         self,
@@ -80,58 +68,15 @@ class Runner:
         listener: Listener,
         run_id: str | None = None,
     ) -> Run[Any, Any]:
-        before = await self.saver.database.aread(lambda connection: self._resumable(connection, thread, answers))
+        before = await self.saver.database.aread(
+            lambda connection: self.snapshots.resumable(connection, thread, answers)
+        )
         lease, record = Lease(self.saver.keeper, thread, self.lease_seconds), before.record
         if await _take(lease, lambda work: admission.resume(work, lease, run_id or record.id, answers, by, limits)):
-            latest = await self.saver.database.aread(lambda connection: self.snapshot(connection, thread))
-            return self.describe(latest.record, latest.values)
+            latest = await self.snapshots.latest(thread)
+            return self.snapshots.describe(latest.record, latest.values)
         after_stop = record.status in ("stopped", "failed")
         return await self._drive(lease, deps, listener, before.values, begun=before.begun, after_stop=after_stop)
-
-    def snapshot(self, connection: Connection, thread: str, at: str | None = None) -> Snapshot:
-        try:
-            record = self.saver.exact_runs.current(connection, self.saver.runs.known_row(connection, thread))
-            step = self.saver.steps.get(connection, address(thread, "", at))
-        except UnknownClass as error:
-            raise TeamChanged(f"Thread {thread!r} cannot be loaded. {error}") from error
-        begun = bool(step and step.metadata.get("run_id") == record.id) or "input" not in record.detail
-        return Snapshot(record, step.checkpoint["channel_values"] if step else {}, begun)
-
-    def describe(self, record: RunRecord, values: Values) -> Run[Any, Any]:
-        agent = values.get("agent")
-        active = agent if agent and (agent in self.graph.nodes or record.status != "done") else self.roster.entry
-        return describe(record, values, self.crew.schema, self.roster.outputs, active)
-
-    def _resumable(self, connection: Connection, thread: str, answers: Mapping[str, Answer]) -> Snapshot:
-        snapshot = self.snapshot(connection, thread)
-        record, step = snapshot.record, self.saver.steps.find(connection, thread)
-        admission.check_answers(record, answers)
-        if record.status == "running":
-            admission.refuse_if_live(self.saver.runs.known_row(connection, thread))
-        if step and snapshot.begun and record.status != "done":
-            tasks = [entry for entry in record.journal.values() if entry.worker and entry.state != "done"]
-            ours = [(task, self._values(connection, thread, task.id)) for task in tasks]
-            top = {} if step.next == ("__start__",) else snapshot.values
-            resuming.check_work(self.roster, record, top, ours)
-            if missing := {node.partition(".")[0] for node in step.next if node not in (*self.graph.nodes, "Send")}:
-                raise resuming.gone(
-                    record, choices(missing), f"It can reach: {choices(self.roster.reachable(self.roster.entry))}"
-                )
-        resuming.check_edits(self.roster, record, answers)
-        self.describe(record, snapshot.values)  # raises if the stored state no longer validates
-        return snapshot
-
-    def _values(self, connection: Connection, thread: str, task: str) -> Values:
-        try:
-            step = self.saver.steps.get(connection, address(thread, namespace(task)))
-        except UnknownClass as error:
-            raise TeamChanged(f"Thread {thread!r} cannot be loaded. {error}") from error
-        return step.checkpoint["channel_values"] if step else {}
-
-    async def _values_after(self, record: RunRecord) -> Values | None:
-        async for step in self.saver.alist(address(record.thread), filter={"run_id": record.id}, limit=1):
-            return step.checkpoint["channel_values"]
-        return None
 
     async def _drive(
         self, lease: Lease, deps: Any, listener: Listener, stored: Values | None, *, begun: bool, after_stop: bool
@@ -152,7 +97,9 @@ class Runner:
             raise
         finally:
             lease.drop()
-        return self.describe(lease.run, await self._stored(lease.thread) if values is None else values)
+        return self.snapshots.describe(
+            lease.run, await self.snapshots.values(lease.thread) if values is None else values
+        )
 
     async def _until_stopped(
         self, scope: Scope, stored: Values | None, begun: bool
@@ -182,9 +129,9 @@ class Runner:
     ) -> tuple[Status, Values, Values | None]:
         run, lease, given = scope.run, scope.run.lease, None
         if not begun:
-            stored = await self._stored(lease.thread) if stored is None else stored
+            stored = await self.snapshots.values(lease.thread) if stored is None else stored
             if stored and "state" not in lease.run.detail:  # which may mend it
-                self.describe(lease.run, stored)  # raises if the stored state no longer validates
+                self.snapshots.describe(lease.run, stored)  # raises if the stored state no longer validates
             try:
                 given = await graph_input(scope, stored)
             except GraphInterrupt:  # the input guardrail
@@ -199,7 +146,7 @@ class Runner:
 
         values, detail = result.value, dict[str, Any](input=None, state=None)
         if run.stop_reason:
-            role = self.roster.roles.get(values.get("agent"))
+            role = self.crew.roles.get(values.get("agent"))
             summary = await sum_up(scope, role, values) if role and role.workers and run.out_of_budget else None
             return "stopped", detail | {"reason": run.stop_reason, "summary": summary}, None
         if lease.run.pending or (result.interrupts and lease.late_results):
@@ -222,12 +169,8 @@ class Runner:
         except StorageError:
             return failure
         with suppress(TeamError):
-            failure.run = self.describe(lease.run, await self._stored(lease.thread))
+            failure.run = self.snapshots.describe(lease.run, await self.snapshots.values(lease.thread))
         return failure
-
-    async def _stored(self, thread: str) -> Values:
-        step = await self.saver.aget_tuple(address(thread))
-        return step.checkpoint["channel_values"] if step else {}
 
 
 async def _take(lease: Lease, work: Callable[[Transaction], T]) -> T:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Coroutine, Mapping
 from datetime import timedelta
 from functools import partial
+from types import EllipsisType
 from typing import Any, Generic, get_origin
 from uuid import NAMESPACE_URL, uuid4, uuid5
 
@@ -32,8 +33,9 @@ from teamgraph.nodes.remembering import Remembering
 from teamgraph.run import Run
 from teamgraph.runner import Listener, Runner
 from teamgraph.shelves import ThreadShelf
+from teamgraph.snapshots import Snapshots
 from teamgraph.state.answers import Answer
-from teamgraph.state.errors import InvalidAnswer, InvalidInput, SetupError
+from teamgraph.state.errors import InvalidAnswer, InvalidInput, SetupError, WrongUser
 from teamgraph.state.limits import Limits, Price
 from teamgraph.state.memory import Recollection
 from teamgraph.state.records import Status, Step, ThreadInfo
@@ -88,7 +90,8 @@ class Team(Generic[StateT, OutputT, DepsT]):
         self._roster, schema = Roster(entry, others, self._models), StateSchema(state)
         self._deps_type = get_origin(deps_type) or deps_type
         self._check_limits(limits)
-        db = os.environ.get("TEAMGRAPH_DB") or DEFAULT_DB if db is None else db
+        if db is None:
+            db = os.environ.get("TEAMGRAPH_DB") or DEFAULT_DB
         self.checkpointer = db if isinstance(db, SQLCheckpointer) else SQLCheckpointer(db)
         self.checkpointer.database.codec.classes.declare(state)
         self.store = SQLStore(self.checkpointer, embeddings=embeddings)
@@ -96,7 +99,8 @@ class Team(Generic[StateT, OutputT, DepsT]):
         graph, self._crew = build(self._roster, schema, self.checkpointer, guardrails, remembering)
         self.graph = graph
         """The compiled graph, to inspect and draw."""
-        self._runner = Runner(self._roster, self._crew, graph, limits, lease_seconds)
+        self._snapshots = Snapshots(self._roster, self._crew, graph)
+        self._runner = Runner(self._snapshots, self._crew, graph, limits, lease_seconds)
 
     def run(
         self,
@@ -173,8 +177,8 @@ class Team(Generic[StateT, OutputT, DepsT]):
 
     def get(self, thread: str) -> Run[StateT, OutputT]:
         """The thread's last run, as it stands."""
-        snapshot = self.checkpointer.database.read(lambda connection: self._runner.snapshot(connection, thread))
-        return self._runner.describe(snapshot.record, snapshot.values)
+        snapshot = self.checkpointer.database.read(lambda connection: self._snapshots.take(connection, thread))
+        return self._snapshots.describe(snapshot.record, snapshot.values)
 
     async def aget(self, thread: str) -> Run[StateT, OutputT]:
         return await asyncio.to_thread(self.get, thread)
@@ -213,8 +217,20 @@ class Team(Generic[StateT, OutputT, DepsT]):
         self.checkpointer.database.read(lambda connection: self.checkpointer.runs.known_row(connection, thread))
         return ThreadShelf(self._crew.shelf, thread)
 
-    def memory(self, user: str | None = None, *, agent: str | None = None, thread: str | None = None) -> Memories:
+    def memory(
+        self, user: str | EllipsisType | None = ..., *, agent: str | None = None, thread: str | None = None
+    ) -> Memories:
         """One scope's memories, to read and change. With no arguments, the application's, which all its runs read."""
+        if user is None and thread is None:  # as from `run.user`: every user would read what was meant for one
+            raise InvalidInput(
+                "A run with no user keeps its memories in its thread: pass thread=. "
+                "For the application's, leave the user out."
+            )
+        user = None if user is ... else user
+        if thread is not None:
+            row = self.checkpointer.database.read(partial(self.checkpointer.runs.thread_row, thread=thread))
+            if row and (row.run or row.owner) and row.owner != user:
+                raise WrongUser(f"Thread {thread!r} does not belong to user={user!r}. Name its user too.")
         return self._crew.remembering.for_operator(user, agent, thread)
 
     def memories(self, user: str | None = None) -> list[Recollection]:
@@ -223,7 +239,7 @@ class Team(Generic[StateT, OutputT, DepsT]):
 
     def reflect(
         self,
-        user: str | None = None,
+        user: str | EllipsisType | None = ...,
         *,
         agent: str | None = None,
         thread: str | None = None,

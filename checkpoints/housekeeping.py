@@ -142,7 +142,8 @@ class Housekeeping:
 
     def _delete(self, connection: Connection, thread: str) -> None:
         owner = connection.scalar(select(self.tables.threads.c.owner).where(self.tables.threads.c.thread == thread))
-        self.items.clear(connection, scopes.of_thread(owner, thread))
+        for user in {owner, None}:  # memories may have been put there before the thread had an owner
+            self.items.clear(connection, scopes.of_thread(user, thread))
         for table in (*self.tables.owned, self.tables.threads):
             connection.execute(delete(table).where(table.c.thread == thread))
 

@@ -89,8 +89,9 @@ class Memories:
         """Delete a memory and the insights drawn from it. Returns the ids of all that it deleted."""
 
         def work(connection: Connection) -> list[str]:
-            item = self._find(connection, id)
-            return self._delete(connection, [item, *self._drawn_from(connection, id)] if item else [])
+            items = self._copies(connection, id)
+            gone = self._delete(connection, [*items, *self._drawn_from(connection, id)] if items else [])
+            return list(dict.fromkeys(gone))
 
         return self._write(work)
 
@@ -152,7 +153,9 @@ class Memories:
             if not (old := self._find(connection, key)) or old.value["text"] == text:
                 break
         namespace = old.namespace if old and old.namespace[-1] == CORE else new.namespace
-        return self._save(connection, replace(new, key=key, namespace=namespace), old)
+        importance = max(new.value["importance"], old.value["importance"] if old else 0)  # only `update` lowers it
+        value = new.value | {"importance": importance}
+        return self._save(connection, replace(new, key=key, namespace=namespace, value=value), old)
 
     def _change(self, old: Stored, changes: dict[str, Any], core: bool | None) -> Recollection | None:
         """None if another writer came first."""
@@ -185,7 +188,11 @@ class Memories:
         return recollection(new)
 
     def _find(self, connection: Connection, id: str) -> Stored | None:
-        return next(filter(None, (self._store.items.get(connection, self._at(kind), str(id)) for kind in KINDS)), None)
+        return max(self._copies(connection, id), key=lambda item: item.updated_at, default=None)
+
+    def _copies(self, connection: Connection, id: str) -> list[Stored]:
+        """An import can bring back a note that has since moved into the core, so one id may be under two kinds."""
+        return [item for kind in KINDS if (item := self._store.items.get(connection, self._at(kind), str(id)))]
 
     def _drawn_from(self, connection: Connection, *ids: str) -> list[Stored]:
         insights = self._store.items.listing(connection, self._at(INSIGHTS))

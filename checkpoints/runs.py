@@ -123,7 +123,7 @@ class Runs:
         if row is None or not (row.run or row.has_steps):
             threads = self.tables.threads
             recent = select(threads.c.thread).where(threads.c.updated_at > 0).order_by(threads.c.updated_at.desc())
-            known = choices(connection.scalars(recent.limit(6)).all(), most=5)
+            known = choices(connection.scalars(recent.where(threads.c.thread != thread).limit(6)).all(), most=5)
             raise UnknownThread(f"There is no thread {thread!r} in {self.database.engine.url!r}. The latest: {known}.")
         return row
 

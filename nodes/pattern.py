@@ -22,7 +22,7 @@ from typing_extensions import TypeVar
 from teamgraph.nodes import prompts
 from teamgraph.nodes.results import effects_of, merge
 from teamgraph.nodes.scope import Running, Scope, TaskFailed, pause
-from teamgraph.nodes.tasks import Job, fail_task, halt, inside_of, run_task, task_entry, task_result
+from teamgraph.nodes.tasks import Job, fail_task, halt, run_task, task_entry, task_result
 from teamgraph.state.errors import SetupError, TeamChanged
 from teamgraph.state.outcomes import Result
 from teamgraph.state.records import Entry
@@ -175,10 +175,8 @@ class Flow:
         seconds: float | None,
     ) -> dict[str, str]:
         """Wait for the workers. Returns why each task that is not to go on was stopped."""
-        everyone, deadline = (
-            asyncio.gather(*workers.values(), return_exceptions=True),
-            time.monotonic() + (seconds or inf),
-        )
+        everyone = asyncio.gather(*workers.values(), return_exceptions=True)
+        deadline = time.monotonic() + (seconds or inf)
         everyone.add_done_callback(lambda _: decided.set())
         stopped, grace = {}, 0.0
         try:
@@ -209,7 +207,7 @@ class Flow:
             results.append(
                 Result(task.agent, deepcopy(task.output))
                 if task.status == "done"
-                else Result(task.agent, None, f"{task.error}{effects_of(entry, run.journal)}")
+                else Result(task.agent, None, f"{task.error}{effects_of(entry, run.inside(entry))}")
             )
             self._entries[id(results[-1])] = results[-1], entry.id
         return results
@@ -221,4 +219,4 @@ def _reopened(entry: Entry, tries: int = 0) -> Entry:
 
 def _was_refused(run: Running, task: Entry) -> bool:
     """A person's no is not a fault to retry."""
-    return any(entry.outcome == "rejected" for entry in inside_of(run, task))
+    return any(entry.outcome == "rejected" for entry in run.inside(task))

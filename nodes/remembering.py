@@ -1,7 +1,7 @@
 """Which memories a run may reach. The scope comes from the lease, so no model and no tool can choose it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from teamgraph.checkpoints.columns import check_name
 from teamgraph.checkpoints.lease import Lease
@@ -30,7 +30,8 @@ class Remembering:
         # Runs without a user may be anybody's, so their memories stay in their thread.
         thread = lease.thread if settings.scope == "thread" or user is None else None
         owner = Owner(user, thread, self.app, agent if settings.scope == "agent" else None)
-        return Memories(self.store, owner, settings, lease)
+        core_chars = self._tightest(settings.scope, owner.agent).core_chars
+        return Memories(self.store, owner, replace(settings, core_chars=core_chars), lease)
 
     def for_operator(self, user: str | None, agent: str | None, thread: str | None) -> Memories:
         for name, what in (user, "A user"), (agent, "An agent"), (thread, "A thread id"):
@@ -39,6 +40,9 @@ class Remembering:
         if agent and not (user or thread):
             raise InvalidInput("An agent's memories are kept for each user. Name the user too.")
         scope = "agent" if agent else "thread" if thread else "user"
+        return Memories(self.store, Owner(user, thread, self.app, agent), self._tightest(scope, agent))
+
+    def _tightest(self, scope: str, agent: str | None) -> Memory:
+        """The core must fit in the prompt of each agent that shares it."""
         sharing = [one for name, one in self.settings.items() if one.scope == scope and agent in (None, name)]
-        settings = min(sharing, key=lambda one: one.core_chars, default=Memory())  # the core must fit in each prompt
-        return Memories(self.store, Owner(user, thread, self.app, agent), settings)
+        return min(sharing, key=lambda one: one.core_chars, default=Memory())

@@ -1,7 +1,7 @@
 """Gives every call of a reply exactly one result, from the journal, and then makes the handoff."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -114,7 +114,9 @@ def result_message(reply: AIMessage, call: str, tool: str, journal: Mapping[str,
         return ToolMessage(content, tool_call_id=call, name=tool)
     elif entry and entry.worker:
         ending = f"The task failed: {entry.result}" if entry.outcome else "The task was abandoned before it finished."
-        content = ending + (f"\nIt had found:\n{entry.found}" if entry.found else "") + effects_of(entry, journal)
+        content = (
+            ending + (f"\nIt had found:\n{entry.found}" if entry.found else "") + effects_of(entry, journal.values())
+        )
     elif entry and entry.outcome == "rejected":
         content = f"{REJECTIONS[entry.rejected or 'approval']} {prompts.as_text(entry.result or '')}".strip()
     elif entry and (entry.outcome == "unknown" or (entry.effect and not entry.outcome)):
@@ -124,9 +126,9 @@ def result_message(reply: AIMessage, call: str, tool: str, journal: Mapping[str,
     return ToolMessage(content, tool_call_id=call, name=tool, status="error")
 
 
-def effects_of(task: Entry, journal: Mapping[str, Entry]) -> str:
+def effects_of(task: Entry, entries: Iterable[Entry]) -> str:
     """What an unfinished task did to the world, so that its supervisor does not order it again."""
-    inside = (entry for entry in journal.values() if entry.task.startswith(f"{task.task}{task.id}/"))
+    inside = (entry for entry in entries if entry.task.startswith(f"{task.task}{task.id}/"))
     outcomes = {"ok": "done", "dropped": "done", "error": "raised an error"}
     effects = [
         f"\n- {entry.tool}({_json(entry.args)}): {outcomes.get(entry.outcome or '', 'outcome unknown')}"

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from langchain_core.messages import AIMessage, BaseMessage
@@ -80,11 +81,21 @@ class Running:
         self.loading: dict[Any, asyncio.Task[Any]] = {}
         """Reads that parallel tasks share."""
         self.posts: dict[tuple[str, str], list[Item]] = {}
+        self._inside: dict[str, list[str]] = defaultdict(list)
+        self._indexed = 0
         self._slots: dict[Any, asyncio.Semaphore] = {}
 
     @property
     def journal(self) -> dict[str, Entry]:
         return self.lease.run.journal
+
+    def inside(self, task: Entry) -> list[Entry]:
+        """The calls and tasks within a task, at any depth. They are indexed, since thousands may fail at once."""
+        for call in islice(reversed(self.journal), len(self.journal) - self._indexed):
+            for outer in self.journal[call].task.split("/")[:-1]:
+                self._inside[outer].append(call)
+        self._indexed = len(self.journal)
+        return [self.journal[call] for call in self._inside.get(task.id, ())]
 
     def config(self, extra: Mapping[str, Any] | None = None) -> RunnableConfig:
         """With the run's id in its metadata, LangGraph resumes a graph that has had this input before."""

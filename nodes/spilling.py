@@ -19,9 +19,7 @@ async def spilled(scope: Scope, entry: Entry, result: ToolMessage, most_chars: i
         return result
     # Named by its content, so that a prompt is the same on every run, and nobody can guess the name.
     name = f"{entry.tool}-{sha256(text.encode(errors='replace')).hexdigest()[:10]}"
-    calls, read = (
-        provenance(e for e in scope.run.journal.values() if e.parent == entry.id) if entry.worker else ([], [])
-    )
+    calls, read = provenance(e for e in scope.run.inside(entry) if e.parent == entry.id) if entry.worker else ([], [])
     kept = text[: MOST_BYTES["artifact"] // 4]
     hand = Hand(scope, entry.worker or entry.agent, entry)
     await asyncio.wrap_future(hand.begin_put("artifact", name, kept, calls=[*calls, entry.id], artifacts=read))

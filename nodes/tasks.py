@@ -64,50 +64,44 @@ async def run_task(scope: Scope, entry: Entry, job: Job) -> Entry:
 
 
 async def _work(scope: Scope, job: Job) -> Entry:
-    run, entry = scope.run, scope.within
+    run, entry, began = scope.run, scope.within, time.monotonic()
     assert entry
     own = run.crew.roles[job.worker].own_limits if job.worker in run.crew.roles else {}
     limit = "seconds" if "seconds" in own else "task_seconds"
-    seconds, began = own.get(limit, run.limits.task_seconds), time.monotonic()
+    seconds, values = own.get(limit, run.limits.task_seconds), _first_values(entry, job)
     fresh = not (entry.id in run.journal and run.journal[entry.id].at)
     if fresh or job.again:
         run.lease.save(entry)
         run.emit(TaskStarted(job.worker, entry.id, entry.args["task"]))
 
-    values, paused = _first_values(entry, job), False
+    def so_far(found: str | None) -> Entry:
+        return replace(entry, found=found, seconds=entry.seconds + time.monotonic() - began)
+
     try:
-        async with asyncio.timeout(seconds) as timeout, keeping_background(scope):
-            config = run.config({TASK: entry.id, FRESH: fresh})
-            graph: Any = run.crew.graphs[job.worker]
-            async with aclosing(
-                graph.astream(values, config, context=scope, stream_mode="values", durability="sync", version="v2")
-            ) as steps:
-                async for step in steps:
-                    values, paused = step["data"], paused or bool(step["interrupts"])
+        graph: Any = run.crew.graphs[job.worker]
+        config, paused = run.config({TASK: entry.id, FRESH: fresh}), False
+        steps = graph.astream(values, config, context=scope, stream_mode="values", durability="sync", version="v2")
+        async with asyncio.timeout(seconds) as timeout, keeping_background(scope), aclosing(steps):
+            async for step in steps:
+                values, paused = step["data"], paused or bool(step["interrupts"])
         if paused:
             pause()
-        ended = entry.done(
-            "ok", answer_of(values), found=None, author=values["agent"], updates=tuple(values.get(CHANGES, ()))
-        )
     except (GraphInterrupt, asyncio.CancelledError):
-        run.lease.save(replace(entry, found=findings(scope, values), seconds=entry.seconds + time.monotonic() - began))
+        run.lease.save(so_far(findings(scope, values)))
         raise
     except (StorageError, ThreadBusy, TeamChanged):
         raise  # the run's trouble, not this worker's
     except Exception as error:
         problem = str(error) if isinstance(error, TaskFailed) else explain(error)
         problem = f"it reached Limits({limit}={seconds:g})" if timeout.expired() else problem
-        return fail_task(
-            run,
-            replace(entry, found=findings(scope, values), seconds=entry.seconds + time.monotonic() - began),
-            problem,
-        )
-    return _finish(run, replace(ended, seconds=entry.seconds + time.monotonic() - began))
+        return fail_task(run, so_far(findings(scope, values)), problem)
+    changes = tuple(values.get(CHANGES, ()))
+    return _finish(run, so_far(None).done("ok", answer_of(values), author=values["agent"], updates=changes))
 
 
 def fail_task(run: Running, entry: Entry, problem: str) -> Entry:
     """End a task that is no longer running, and withdraw what it asked."""
-    inside = inside_of(run, entry)
+    inside = run.inside(entry)
     if any(other.unsettled for other in inside):
         pause()  # told that the task failed, a supervisor would order the same effect again
     for other in inside:
@@ -147,10 +141,6 @@ async def keeping_background(scope: Scope) -> AsyncIterator[None]:
     for outcome in outcomes:
         if isinstance(outcome, Exception) and not isinstance(outcome, GraphInterrupt):
             raise outcome
-
-
-def inside_of(run: Running, task: Entry) -> list[Entry]:
-    return [entry for entry in list(run.journal.values()) if entry.task.startswith(f"{task.task}{task.id}/")]
 
 
 def answer_of(values: Values) -> Any:

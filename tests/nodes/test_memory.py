@@ -11,7 +11,19 @@ import pytest
 
 from support.plain_graphs import all_rows, stored_bytes
 from support.talk import echo_results, scripted, streamed
-from teamgraph import Agent, Context, InvalidInput, Limits, Memory, SetupError, Team, ThreadBusy, events, tool
+from teamgraph import (
+    Agent,
+    Context,
+    InvalidInput,
+    Limits,
+    Memory,
+    SetupError,
+    Team,
+    ThreadBusy,
+    WrongUser,
+    events,
+    tool,
+)
 from teamgraph.checkpoints import SQLCheckpointer, memories
 from teamgraph.testing import Fault, Reply, ScriptedModel, call, crash_everywhere
 
@@ -320,3 +332,26 @@ def test_bad_memories_and_settings_are_refused_clearly():
     ]:
         with pytest.raises(SetupError, match=message):
             bad()
+
+
+def test_a_missing_user_is_not_taken_for_the_application():
+    team = Team(Agent("clerk", "Help.", memory=Memory()), model=ScriptedModel("Hello."))
+    run = team.run("Hi")
+    with pytest.raises(InvalidInput, match="thread="):
+        team.memory(run.user)
+
+
+def test_a_threads_memories_are_its_owners_and_are_erased_with_them():
+    team = Team(Agent("clerk", "Help.", memory=Memory(scope="thread")), model=ScriptedModel("Hello."))
+    team.memory(thread="t").remember("The PIN is 1234", core=True)
+    team.run("Hi", user="ann", thread="t")
+    with pytest.raises(WrongUser):
+        team.memory(thread="t")
+    team.erase_user("ann")
+    assert team.memory(thread="t").core() == []
+
+
+def test_remembering_again_keeps_the_higher_importance():
+    memory = Team(Agent("clerk", "Help.", memory=Memory()), model=ScriptedModel()).memory("ann")
+    memory.remember("Allergic to nuts", importance=10)
+    assert memory.remember("Allergic to nuts").importance == 10

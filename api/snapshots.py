@@ -1,0 +1,91 @@
+"""Reads where a thread stands, as this team understands it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection
+
+from teamgraph import resuming
+from teamgraph.checkpoints import admission
+from teamgraph.checkpoints.runs import RunRecord
+from teamgraph.checkpoints.steps import address
+from teamgraph.checkpoints.task_saver import namespace
+from teamgraph.graphs.conversation import Graph
+from teamgraph.graphs.roster import Roster
+from teamgraph.nodes.scope import Crew
+from teamgraph.run import Run, describe
+from teamgraph.state.answers import Answer
+from teamgraph.state.errors import TeamChanged, UnknownClass, choices
+from teamgraph.state.schema import Values
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    record: RunRecord
+    values: Values
+    begun: bool
+    """Whether the run's input has reached the graph."""
+
+
+class Snapshots:
+    def __init__(self, roster: Roster, crew: Crew, graph: Graph) -> None:
+        self._roster, self._schema, self._saver, self._nodes = roster, crew.schema, crew.saver, graph.nodes
+
+    def take(self, connection: Connection, thread: str) -> Snapshot:
+        with _loading(thread):
+            record = self._saver.exact_runs.current(connection, self._saver.runs.known_row(connection, thread))
+            step = self._saver.steps.get(connection, address(thread))
+        begun = bool(step and step.metadata.get("run_id") == record.id) or "input" not in record.detail
+        return Snapshot(record, step.checkpoint["channel_values"] if step else {}, begun)
+
+    def resumable(self, connection: Connection, thread: str, answers: Mapping[str, Answer]) -> Snapshot:
+        """`take`, unless the answers or the team do not fit the stored work."""
+        snapshot = self.take(connection, thread)
+        record, step = snapshot.record, self._saver.steps.find(connection, thread)
+        admission.check_answers(record, answers)
+        if record.status == "running":
+            admission.refuse_if_live(self._saver.runs.known_row(connection, thread))
+        if step and snapshot.begun and record.status != "done":
+            unfinished = (entry for entry in record.journal.values() if entry.worker and entry.state != "done")
+            tasks = [(task, self._task_values(connection, thread, task.id)) for task in unfinished]
+            resuming.check_work(self._roster, record, {} if step.next == ("__start__",) else snapshot.values, tasks)
+            if missing := {node.partition(".")[0] for node in step.next if node not in (*self._nodes, "Send")}:
+                reachable = self._roster.reachable(self._roster.entry)
+                raise resuming.gone(record, choices(missing), f"It can reach: {choices(reachable)}")
+        resuming.check_edits(self._roster, record, answers)
+        self.describe(record, snapshot.values)  # raises if the stored state no longer validates
+        return snapshot
+
+    def describe(self, record: RunRecord, values: Values) -> Run[Any, Any]:
+        agent = values.get("agent")
+        active = agent if agent and (agent in self._nodes or record.status != "done") else self._roster.entry
+        return describe(record, values, self._schema, self._roster.outputs, active)
+
+    async def latest(self, thread: str) -> Snapshot:
+        return await self._saver.database.aread(lambda connection: self.take(connection, thread))
+
+    async def values(self, thread: str) -> Values:
+        with _loading(thread):
+            step = await self._saver.aget_tuple(address(thread))
+        return step.checkpoint["channel_values"] if step else {}
+
+    async def values_after(self, record: RunRecord) -> Values | None:
+        """Where an earlier run ended, unless its steps have been pruned."""
+        async for step in self._saver.alist(address(record.thread), filter={"run_id": record.id}, limit=1):
+            return step.checkpoint["channel_values"]
+        return None
+
+    def _task_values(self, connection: Connection, thread: str, task: str) -> Values:
+        with _loading(thread):
+            step = self._saver.steps.get(connection, address(thread, namespace(task)))
+        return step.checkpoint["channel_values"] if step else {}
+
+
+@contextmanager
+def _loading(thread: str) -> Iterator[None]:
+    try:
+        yield
+    except UnknownClass as error:
+        raise TeamChanged(f"Thread {thread!r} cannot be loaded. {error}") from error
