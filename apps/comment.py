@@ -38,7 +38,9 @@ class Comment:
 
     @property
     def blocking(self) -> bool:
-        return any(finding.blocking for finding in self.findings) or bool(self.tests and not self.tests.passed)
+        """Also when a check failed: what was not reviewed must not pass a gate."""
+        failed = self.failures or (self.tests and not self.tests.passed)
+        return bool(failed) or any(finding.blocking for finding in self.findings)
 
     def __str__(self) -> str:
         blocks = [f"## Review of {code(self.revision)}", self._summary()]

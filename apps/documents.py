@@ -29,6 +29,8 @@ def _html(path: Path) -> list[str]:
         tag.append("\n")
     for cell in page.find_all(["td", "th"]):
         cell.insert_before(" | ")
+    for struck in page.find_all(["del", "s", "strike"]):  # withdrawn text is nothing to cite
+        struck.extract()
     for raised in page.find_all("sup"):  # or 10<sup>3</sup> would read as 103
         raised.insert_before("^")
     return [re.sub(r"\n\s*\n\s*", "\n\n", re.sub(r"[^\S\n]+", " ", page.get_text()))]

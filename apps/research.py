@@ -46,7 +46,9 @@ class Inquiry(TeamState):
     gaps: list[str] = Field(default_factory=list)
     unread: dict[str, str] = Field(default_factory=dict)
     passages: Annotated[list[Passage], operator.add] = Field(default_factory=list)
-    """All that the researchers were shown. Citations are checked against these."""
+    """All that the researchers were shown. Citations are checked against this run's."""
+    earlier: int = 0
+    """How many passages are from earlier runs, since when a file may have changed."""
 
 
 def research(
@@ -71,7 +73,7 @@ def research(
 
     @tool(idempotent=True, timeout=1_800)
     def survey(question: str, ctx: Context[Inquiry]) -> str:
-        ctx.update(question=question, unread={} if search else documents.survey())
+        ctx.update(question=question, earlier=len(ctx.state.passages), unread={} if search else documents.survey())
         return question
 
     @tool(idempotent=True, name="search")
@@ -138,12 +140,17 @@ def report(draft: Refined[Claims], ctx: Context[Inquiry]) -> Report:
     return Report(ctx.state.question, verified, unverified, ctx.state.gaps, ctx.state.unread)
 
 
+def _read(ctx: Context[Inquiry]) -> list[Passage]:
+    return ctx.state.passages[ctx.state.earlier :]
+
+
 def _checked(claim: Claim, ctx: Context[Inquiry]) -> Statement:
-    return Statement(claim.text, [check(citation, ctx.state.passages) for citation in claim.citations])
+    return Statement(claim.text, [check(citation, _read(ctx)) for citation in claim.citations])
 
 
 def _shown(passages: list[Passage], ctx: Context[Inquiry]) -> str:
-    ctx.update(passages=[passage for passage in passages if passage not in ctx.state.passages])
+    known = _read(ctx)
+    ctx.update(passages=[passage for passage in passages if passage not in known])
     texts = (f"source: {p.source}\n" + (f"part: {p.part}\n" if p.part else "") + p.text for p in passages)
     return "\n\n".join(texts) or "Nothing was found. Try other words."
 

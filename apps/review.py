@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from teamgraph import Agent, Context, Limits, Team, TeamState, tool
+from teamgraph import Agent, Context, Limits, SetupError, Team, TeamState, tool
 from teamgraph.apps.comment import Comment, Finding, Tests
 from teamgraph.apps.diffs import Change, Part, lines_of, read_change
 from teamgraph.apps.linting import find_ruff, new_findings
@@ -33,6 +33,8 @@ class Problems(BaseModel):
 class Reviewing(TeamState):
     commit: str | None = None
     """The version that the reviewers read, or None for the working tree."""
+    folder: str = ""
+    """The tests run here, whichever repository the team that resumes was given."""
 
 
 def review(
@@ -46,11 +48,12 @@ def review(
         options: For `Team`, such as `limits`.
     """
     repository, ruff = Repository(repo), find_ruff()
+    _refuse_shell_syntax(tests)
 
     @tool(idempotent=True)
     def gather(revision: str, ctx: Context[Reviewing]) -> Change:
         change = read_change(repository, revision.strip())
-        ctx.update(commit=change.commit)
+        ctx.update(commit=change.commit, folder=str(Path(repository.path).resolve()))
         return change
 
     @tool(idempotent=True)
@@ -77,9 +80,15 @@ def review(
         return tests
 
     @tool(approval=True, timeout=TEST_SECONDS + 30)
-    def run_tests(command: str) -> Tests:
+    def run_tests(command: str, ctx: Context[Reviewing]) -> Tests:
+        _refuse_shell_syntax(command)
         done = subprocess.run(
-            shlex.split(command), cwd=repository.path, input=b"", capture_output=True, timeout=TEST_SECONDS, check=False
+            shlex.split(command),
+            cwd=ctx.state.folder,
+            input=b"",
+            capture_output=True,
+            timeout=TEST_SECONDS,
+            check=False,
         )
         output = (done.stdout[-2_000:] + done.stderr[-1_000:]).decode(errors="replace")
         return Tests(command, done.returncode == 0, output)
@@ -114,13 +123,21 @@ def write_comment(results: list[Result[Any]]) -> Comment:
     return Comment(change.revision, files, list(dict.fromkeys(findings)), failures, change.skipped, tests)
 
 
+def _refuse_shell_syntax(command: str) -> None:
+    """With no shell, `a && b` would run `a` alone, and pass."""
+    words = shlex.shlex(command, posix=True, punctuation_chars=True)
+    words.commenters = ""
+    if "\n" in command.strip() or any(word and not word.strip("&|;<>") for word in words):
+        raise SetupError(f"The test command runs with no shell. Write it as: sh -c {shlex.quote(command)}")
+
+
 def _placed(part: Part, result: Result[Problems]) -> tuple[list[Finding], list[str]]:
     """A finding takes its file from the part, and counts only at a line that the part shows."""
     if result.output is None:
         return [], [f"the reviewer of {part.path}: {result.error}"]
     problems = result.output.problems
     return [Finding(part.path, p.line, p.blocking, p.message, "model") for p in problems if p.line in part.lines], [
-        f"the reviewer of {part.path} named line {p.line}, which is not in its diff, so that finding is left out"
+        f"the reviewer of {part.path} named line {p.line}, which is not in its diff: {p.message}"
         for p in problems
         if p.line not in part.lines
     ]

@@ -164,3 +164,24 @@ def test_typography_does_not_fail_a_quote(quote):
 def test_a_changed_or_empty_quote_fails(quote):
     passages = [Passage("a", TEXT), Passage("b", "only in the other source")]
     assert check(Citation(source="a", quote=quote), passages).problem
+
+
+@pytest.mark.parametrize(
+    ("text", "quote", "shown"),
+    [
+        ("The balance is -$500 today.", "The balance is $500 today.", None),
+        ("The limit is 10³ units.", "The limit is 103 units.", None),
+        ("The drug is non-toxic to humans.", "toxic to humans", None),
+        ("It draws 5 mW at rest.", "It draws 5 MW at rest.", "It draws 5 mW at rest."),
+    ],
+)
+def test_a_quote_cannot_change_what_the_source_says(text, quote, shown):
+    checked = check(Citation(source="a", quote=quote), [Passage("a", text)])
+    assert (None if checked.problem else checked.quote) == shown
+
+
+def test_struck_out_text_is_not_read(tmp_path):
+    (tmp_path / "a.html").write_text("<p>Refund in <del>60</del><ins>90</ins> days</p>")
+    folder = Folder(tmp_path)
+    folder.survey()
+    assert [passage.text for passage in folder.search("refund")] == ["Refund in 90 days"]

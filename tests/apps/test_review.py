@@ -206,7 +206,8 @@ def test_tests_run_only_when_approved(repo, approved):
     run = team.run("HEAD")
     assert ([item.args for item in run.pending], (repo / "ran").exists()) == ([{"command": command}], False)
     comment = team.resume(run.thread, {run.pending[0].id: approve() if approved else reject("No.")}).output
-    assert (repo / "ran").exists() == comment.blocking == approved
+    assert (repo / "ran").exists() == approved
+    assert comment.blocking  # tests that were refused have not passed either
     assert ("**failed**:\n\n    # 1 failed" if approved else "Failed: tests:") in str(comment)
 
 
@@ -235,3 +236,25 @@ def test_text_stays_text_in_the_comment(text):
     shown = "".join(child.content for token in tokens for child in token.children or () if child.type == "text")
     assert "@all" not in shown
     assert " ".join(text.replace("\x1b", "").split()) in shown.replace("\u200b", "")
+
+
+@pytest.mark.parametrize("command", ["true && false", "true;false", "true | false", "true\nfalse"])
+def test_a_test_command_that_needs_a_shell_is_refused(repo, command):
+    with pytest.raises(SetupError, match="sh -c"):
+        review(repo, tests=command, model=scripted())
+
+
+def test_a_review_that_no_model_made_blocks(repo):
+    write(repo, {"a.txt": "1"})
+    comment = review(repo, model=ScriptedModel(Fault(401))).run("HEAD").output
+    assert comment.findings == []
+    assert comment.blocking
+
+
+def test_approved_tests_run_in_the_reviewed_repository(repo, tmp_path):
+    git(tmp_path, "init", "other")
+    options = {"tests": "sh -c 'true && touch ran'", "model": scripted(), "db": f"sqlite:///{tmp_path}/team.db"}
+    run = review(repo, **options).run("HEAD")
+    review(tmp_path / "other", **options).resume(run.thread, {run.pending[0].id: approve()})
+    assert (repo / "ran").exists()
+    assert not (tmp_path / "other" / "ran").exists()
