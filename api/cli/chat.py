@@ -70,7 +70,8 @@ class _Chat:
             self.user = run.user
         say(f"Thread {one_line(self.thread)}. /help lists the commands, and Ctrl+D leaves.", "dim")
         self._settle(run)
-        while (line := ask("you> ")) != "/quit":
+        while True:
+            line = ask("you> ")
             match line.split(maxsplit=1):
                 case []:
                     pass

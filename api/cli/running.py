@@ -16,7 +16,7 @@ from teamgraph.cli.parameters import flag, options_of, summary_of
 from teamgraph.cli.prompts import answer_to
 from teamgraph.cli.targets import environment, find_team, is_factory, load, load_team
 from teamgraph.cli.terminal import one_line, say
-from teamgraph.state.errors import InvalidAnswer, InvalidInput, SetupError, TeamError, choices
+from teamgraph.state.errors import InvalidAnswer, InvalidInput, SetupError, TeamError, WrongUser, choices
 
 if TYPE_CHECKING:
     from teamgraph.run import Run
@@ -88,6 +88,8 @@ def _job(
     given = {name: value for name, value in arguments.items() if value != defaults[name].default}
     again = _command_line(app, given | {"model": model, "db": db, "deps": deps, "resume": thread})
 
+    if resume and user is not None and team.get(thread).user != user:
+        raise WrongUser(f"Thread {thread!r} does not belong to {user!r}.")
     say(f"Thread {one_line(thread)}.", "dim")
     if ended := _finish(team, start, who(by), thread=thread, deps=load(deps) if deps else None):
         show_ending(ended)

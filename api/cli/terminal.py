@@ -49,6 +49,8 @@ def ask(prompt: str) -> str:
     line = input(prompt)
     if not sys.stdin.isatty():
         say(line)
+    if line.strip() == "/quit":  # at any prompt, or it would be sent as an answer
+        raise EOFError
     return line.strip()
 
 

@@ -40,11 +40,12 @@ def calling(arguments="{}", name="f"):
     ],
 )
 def test_the_endpoint_answers_400_to_an_invalid_history(messages, problem):
-    with pytest.raises(ScriptError, match=problem), Endpoint(lambda _: "Hi.") as endpoint:  # noqa: SIM117
+    with pytest.raises(ScriptError, match=problem), Endpoint(lambda _: "Hi.") as endpoint:
         with pytest.raises(HTTPError) as refused:
             urlopen(f"{endpoint.url}/chat/completions", json.dumps({"messages": messages}).encode())
-    with refused.value as response:
-        assert (response.code, problem in response.read().decode()) == (400, True)
+        with refused.value as response:  # before the endpoint closes its connections
+            status, body = response.code, response.read().decode()
+    assert (status, problem in body) == (400, True)
 
 
 def test_the_scripted_model_fails_on_an_extra_call_an_unused_reply_and_an_invalid_history():
