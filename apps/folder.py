@@ -51,7 +51,7 @@ class Folder:
 
     def search(self, query: str) -> list[Passage]:
         index = self._ready()
-        terms = " OR ".join(f'"{word}"' for word in words(query)[:100]) or '""'
+        terms = " OR ".join(f'"{word}"' for word in words(query)[:100] if word.isprintable()) or '""'
         with closing(sqlite3.connect(":memory:")) as database:
             database.deserialize(index.database)
             rows = database.execute("SELECT rowid FROM passages(?) ORDER BY rank LIMIT ?", (terms, HITS))
@@ -71,9 +71,9 @@ class Folder:
 
     def _walk(self, folder: Path) -> Iterator[tuple[Path, str | None]]:
         try:
-            paths = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "teamgraph.db")))
+            paths = sorted(path for path in folder.iterdir() if path.suffix.lower() in READERS or not _is_clutter(path))
             for path in paths:
-                if path.is_dir() and not path.is_symlink() and path.name != "node_modules":
+                if path.is_dir() and not (path.is_symlink() or _is_clutter(path)) and path.name != "node_modules":
                     yield from self._walk(path)
                 else:
                     yield path, self._refusal(path)
@@ -81,8 +81,10 @@ class Folder:
             yield folder, error.strerror
 
     def _refusal(self, path: Path) -> str | None:
-        if not Path(os.path.realpath(path)).is_relative_to(self.path):
+        if not (target := Path(os.path.realpath(path))).is_relative_to(self.path):
             return "it links to a place outside the folder"
+        if any(part.startswith(".") for part in target.relative_to(self.path).parts):
+            return "it is hidden, or links to a hidden file"
         if not path.is_file():
             return "this folder is not entered" if path.is_dir() else "it is not a regular file"
         if path.suffix.lower() not in READERS:
@@ -110,3 +112,7 @@ class Folder:
 
     def _name(self, path: Path) -> str:
         return os.fsencode(path.relative_to(self.path).as_posix()).decode(errors="replace")
+
+
+def _is_clutter(path: Path) -> bool:
+    return path.name.startswith((".", "teamgraph.db"))

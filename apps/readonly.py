@@ -137,12 +137,23 @@ def _authorize(action: int, first: str | None, second: str | None, *_: str | Non
 
 def _tables(connection: Connection) -> dict[str, str]:
     """One line for each table and view: its columns, their types, and what they refer to."""
-    inspector, lines = inspect(connection), {}
-    keys = inspector.get_multi_foreign_keys()
-    for table, columns in inspector.get_multi_columns(kind=ObjectKind.ANY).items():
+    inspector, lines, quote = inspect(connection), {}, connection.dialect.identifier_preparer.quote
+    readable = None
+    if connection.dialect.name == "sqlite":  # it keeps a view of a dropped table, or a table of a missing module
+        readable = []
+        for name in inspector.get_table_names() + inspector.get_view_names():
+            try:
+                inspector.get_columns(name)
+                readable.append(name)
+            except DBAPIError as error:
+                lines[name] = f"{quote(name)} cannot be read: {error.orig}"
+        if not readable:
+            return lines
+    keys = inspector.get_multi_foreign_keys(filter_names=readable)
+    for table, columns in inspector.get_multi_columns(kind=ObjectKind.ANY, filter_names=readable).items():
         refers = {name: f" -> {k['referred_table']}" for k in keys.get(table, ()) for name in k["constrained_columns"]}
-        described = (f"{column['name']} {column['type']}{refers.get(column['name'], '')}" for column in columns)
-        lines[table[1]] = f"{table[1]}({', '.join(described)})"
+        described = (f"{quote(column['name'])} {column['type']}{refers.get(column['name'], '')}" for column in columns)
+        lines[table[1]] = f"{quote(table[1])}({', '.join(described)})"
     return dict(sorted(lines.items()))
 
 

@@ -54,8 +54,12 @@ class Shop:
                 connection.execute(CreateTable(table, if_not_exists=True))
         for order in orders:
             row = vars(order) | {"paid": _cents(order.paid), "refunded": _cents(order.refunded)}
-            with suppress(IntegrityError), self.engine.begin() as connection:
-                connection.execute(insert(ORDERS), row)
+            try:
+                with self.engine.begin() as connection:
+                    connection.execute(insert(ORDERS), row)
+            except IntegrityError:
+                if None in row.values():  # otherwise the shop has this order already
+                    raise ValueError(f"Every field of an order needs a value: {order}") from None
 
     def orders(self, customer: str) -> dict[int, Order]:
         """One customer's orders, by number."""

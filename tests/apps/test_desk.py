@@ -141,3 +141,8 @@ def test_refunds_at_once_never_exceed_the_order(db_url):
 def test_the_shop_checks_amounts_itself(shop, amount):
     with pytest.raises(Refused):
         shop.refund("guest", 321, Decimal(amount), key="k")
+
+
+def test_an_order_with_a_missing_field_is_refused(db_url):
+    with pytest.raises(ValueError, match="needs a value"):
+        Shop(db_url, [Order(1, "guest", None, "delivered", Decimal(100))])

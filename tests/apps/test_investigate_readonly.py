@@ -151,3 +151,13 @@ def test_no_error_has_the_password(form, closed_port):
     with pytest.raises(SetupError) as raised:
         ReadOnlyDatabase(form.format(secret=secret, port=closed_port))
     assert secret not in "".join(traceback.format_exception(raised.value))
+
+
+def test_a_broken_view_is_named_and_the_rest_is_shown_as_sql(tmp_path):
+    statements = "CREATE TABLE b (y)", "CREATE VIEW v AS SELECT * FROM b", "DROP TABLE b"
+    data = opened(f"sqlite:///{tmp_path}/v.db", *statements, 'CREATE TABLE "a b" ("group" TEXT)')
+    assert data.tables == {
+        "a b": '"a b"("group" TEXT)',
+        "t": "t(a INTEGER)",
+        "v": "v cannot be read: no such table: main.b",
+    }

@@ -120,7 +120,8 @@ def test_reads_stay_inside_the_folder(docs, tmp_path):
     (docs / "up").symlink_to(tmp_path)
     (docs / "alias.md").symlink_to("pump.md")
     folder = Folder(docs)
-    assert folder.survey() == dict.fromkeys(["link.md", "up"], "it links to a place outside the folder")
+    outside = dict.fromkeys(["link.md", "up"], "it links to a place outside the folder")
+    assert folder.survey() == outside | {".private.md": "it is hidden, or links to a hidden file"}
     assert folder.search("salaries") == []
     assert folder.read("alias.md", 1)[0].text == PUMP
     for name in "../secret.md", str(secret), "link.md", "up/secret.md", ".private.md":
@@ -185,3 +186,12 @@ def test_struck_out_text_is_not_read(tmp_path):
     folder = Folder(tmp_path)
     folder.survey()
     assert [passage.text for passage in folder.search("refund")] == ["Refund in 90 days"]
+
+
+def test_hidden_files_are_named_and_not_read_even_through_a_link(tmp_path):
+    for name in "a.md", ".notes.md", ".env":
+        (tmp_path / name).write_text(f"secret in {name}")
+    (tmp_path / "link.txt").symlink_to(".env")
+    folder = Folder(tmp_path)
+    assert set(folder.survey()) == {".notes.md", "link.txt"}
+    assert [passage.source for passage in folder.search("secret \0")] == ["a.md"]
