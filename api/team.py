@@ -35,7 +35,7 @@ from teamgraph.runner import Listener, Runner
 from teamgraph.shelves import ThreadShelf
 from teamgraph.snapshots import Snapshots
 from teamgraph.state.answers import Answer
-from teamgraph.state.errors import InvalidAnswer, InvalidInput, SetupError, WrongUser
+from teamgraph.state.errors import InvalidAnswer, InvalidInput, SetupError
 from teamgraph.state.limits import Limits, Price
 from teamgraph.state.memory import Recollection
 from teamgraph.state.records import Status, Step, ThreadInfo
@@ -229,8 +229,8 @@ class Team(Generic[StateT, OutputT, DepsT]):
         user = None if user is ... else user
         if thread is not None:
             row = self.checkpointer.database.read(partial(self.checkpointer.runs.thread_row, thread=thread))
-            if row and (row.run or row.owner) and row.owner != user:
-                raise WrongUser(f"Thread {thread!r} does not belong to user={user!r}. Name its user too.")
+            if row:
+                admission.check_owner(row, user)
         return self._crew.remembering.for_operator(user, agent, thread)
 
     def memories(self, user: str | None = None) -> list[Recollection]:

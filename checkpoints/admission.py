@@ -32,8 +32,7 @@ def begin(transaction: Transaction, lease: Lease, run: RunRecord, *, abandon: bo
     if row.epoch == lease.epoch:  # the last try committed, and only its acknowledgement was lost
         lease.take(transaction, run)
         return Admission(has_steps=True, loose_ends=True)
-    if (row.run or row.owner) and row.owner != run.user:
-        raise WrongUser(f"Thread {run.thread!r} does not belong to user={run.user!r}. It stays with its first user.")
+    check_owner(row, run.user)
     refuse_if_live(row)
     if run.key and (earlier := runs.by_key(connection, row, run.key)):
         return Admission(earlier)
@@ -128,3 +127,8 @@ def _close(transaction: Transaction, runs: Runs, run: RunRecord, abandon: bool) 
             runs.save_entry(transaction, run, entry.done("unknown", None) if entry.unsettled else entry.opened())
     if run.status in ("crashed", "waiting"):
         runs.save_run(transaction, replace(run, status="stopped", detail={"reason": "abandoned"}))
+
+
+def check_owner(row: Row[Any], user: str | None) -> None:
+    if (row.run or row.owner) and row.owner != user:
+        raise WrongUser(f"Thread {row.thread!r} does not belong to user={user!r}. It stays with its first user.")
