@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 from langchain_core.messages import AIMessage
@@ -38,6 +38,7 @@ class Runner:
     graph: Graph
     limits: Limits
     lease_seconds: float
+    running: set[Running] = field(default_factory=set)
 
     @property
     def saver(self) -> SQLCheckpointer:
@@ -78,11 +79,16 @@ class Runner:
         after_stop = record.status in ("stopped", "failed")
         return await self._drive(lease, deps, listener, before.values, begun=before.begun, after_stop=after_stop)
 
+    def drain(self, reason: str) -> None:
+        """Stop the runs of this process at their next step. Calls in flight finish and are saved."""
+        for run in list(self.running):
+            run.stop_reason = run.stop_reason or reason
+
     async def _drive(
         self, lease: Lease, deps: Any, listener: Listener, stored: Values | None, *, begun: bool, after_stop: bool
     ) -> Run[Any, Any]:
         limits = self.limits.under(lease.run.detail.get("limits", {}))
-        run = Running(self.crew, lease, limits, deps, listener)
+        self.running.add(run := Running(self.crew, lease, limits, deps, listener))
         try:
             try:
                 status, detail, values = await self._until_stopped(Scope(run, again=after_stop), stored, begun)
@@ -96,6 +102,7 @@ class Runner:
                 await lease.release("stopped", reason="interrupted")
             raise
         finally:
+            self.running.discard(run)
             lease.drop()
         return self.snapshots.describe(
             lease.run, await self.snapshots.values(lease.thread) if values is None else values

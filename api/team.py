@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine, Mapping
 from datetime import timedelta
 from functools import partial
 from types import EllipsisType
-from typing import Any, Generic, get_origin
+from typing import TYPE_CHECKING, Any, Generic, get_origin
 from uuid import NAMESPACE_URL, uuid4, uuid5
 
 from langchain_core.embeddings import Embeddings
@@ -42,6 +42,9 @@ from teamgraph.state.records import Status, Step, ThreadInfo
 from teamgraph.state.schema import StateSchema, StateT
 from teamgraph.state.team_state import TeamState
 from teamgraph.stream import AsyncStream, Start, Stream
+
+if TYPE_CHECKING:
+    from teamgraph.traces import Trace
 
 DEFAULT_DB = "sqlite:///teamgraph.db"
 
@@ -198,6 +201,12 @@ class Team(Generic[StateT, OutputT, DepsT]):
         """The thread's top-level steps, oldest first."""
         return self.checkpointer.history(thread)
 
+    def trace(self, thread: str) -> "Trace":
+        """All that the team did on the thread, and what it cost. It draws itself in a notebook."""
+        from teamgraph.traces import read_trace
+
+        return read_trace(self.checkpointer, thread)
+
     def fork(self, thread: str, at: Step | str | None = None, to: str | None = None) -> Run[StateT, OutputT]:
         """Copy the thread up to a step of `history()`, by default the last. Later effects are not undone."""
         return self.get(self.checkpointer.fork(thread, at=at, to=to))
@@ -256,6 +265,11 @@ class Team(Generic[StateT, OutputT, DepsT]):
     def as_node(self) -> Runnable[Any, Any]:
         """The team as a node of your own graph, whose state has `messages`. See docs/langgraph.md."""
         return as_node(self, self._crew.schema)
+
+    def _repr_html_(self) -> str:
+        from teamgraph.traces.notebook import team_html
+
+        return team_html(self._crew.shape)
 
     def _begin(
         self,

@@ -51,6 +51,7 @@ def build(
         shelf=Shelf(saver.database),
         remembering=remembering,
         has_views=any(edge.view for role in roles for edge in role.edges.values()),
+        shape=roster.shape(),
     )
     return _conversation(roster, channels, roster.entry).compile(saver, name=roster.entry), crew
 

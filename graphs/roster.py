@@ -19,6 +19,7 @@ from teamgraph.nodes.pattern import Pattern
 from teamgraph.nodes.role import Role
 from teamgraph.nodes.tools import Tool
 from teamgraph.state.errors import SetupError, choices
+from teamgraph.state.shape import Edge, Node, Shape
 
 Built: TypeAlias = "Agent[Any] | Pattern[Any] | Tool[..., Any] | Pregel[Any, Any, Any, Any]"
 
@@ -65,6 +66,22 @@ class Roster:
         patterns = (member for member in self.members.values() if isinstance(member, Pattern))
         parts = {self.name_of(part) for pattern in patterns for part in pattern.members}
         return parts | {worker for role in self.roles.values() for worker in role.workers.values()}
+
+    def shape(self) -> Shape:
+        nodes, edges = [], list[Edge]()
+        for name, member in self.members.items():
+            node = Node(name, "graph" if isinstance(member, Pregel) else "function", self.descriptions[name])
+            if role := self.roles.get(name):
+                node = node._replace(
+                    kind="agent", tools=tuple(tool for tool in role.tools if tool not in role.on_demand)
+                )
+                edges += (Edge(name, peer, "handoff") for peer in role.handoffs.values())
+                edges += (Edge(name, worker, "worker") for worker in role.workers.values())
+            elif isinstance(member, Pattern):
+                node = node._replace(kind="pattern")
+                edges += (Edge(name, part, "part") for part in dict.fromkeys(map(self.name_of, member.members)))
+            nodes.append(node)
+        return Shape(self.entry, tuple(nodes), tuple(edges))
 
     def signature(self, given: Any) -> tuple[Any, Any]:
         """The types that a member takes and gives."""

@@ -25,6 +25,7 @@ from teamgraph.state.events import Event
 from teamgraph.state.limits import Limits
 from teamgraph.state.records import Entry
 from teamgraph.state.schema import CHANGES, StateSchema, Values
+from teamgraph.state.shape import Shape
 from teamgraph.state.shared import Item
 
 if TYPE_CHECKING:
@@ -54,6 +55,7 @@ class Crew:
     shelf: Shelf
     remembering: Remembering
     has_views: bool
+    shape: Shape
 
 
 class Running:

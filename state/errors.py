@@ -1,6 +1,7 @@
 """Errors, sorted by who can fix them. A model's mistakes are not here: they go back to the model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
@@ -73,6 +74,15 @@ class UnstorableValue(StorageError, TypeError):
 
 class UnknownClass(StorageError):
     """A stored value's class is not loaded, is not allowed, or no longer fits it."""
+
+
+@contextmanager
+def needing_extra(extra: str, what: str) -> Iterator[None]:
+    """Around the imports of an extra's packages."""
+    try:
+        yield
+    except ImportError as error:
+        raise SetupError(f"{what} needs an extra. In a checkout of teamgraph, run: pip install '.[{extra}]'") from error
 
 
 def choices(names: Iterable[str], most: int = 20) -> str:

@@ -2,7 +2,7 @@
 
 import typer
 
-from teamgraph.cli import answers, chat, demo, housekeeping, importing, listings, running
+from teamgraph.cli import answers, chat, demo, housekeeping, importing, listings, running, serving, tracing, working
 from teamgraph.cli.errors import reporting
 
 __all__ = ["app"]
@@ -29,6 +29,9 @@ for command in (
     answers.resume,
     listings.threads,
     listings.history,
+    tracing.trace,
+    serving.serve,
+    working.worker,
     housekeeping.cancel,
     housekeeping.fork,
     housekeeping.delete,

@@ -1,0 +1,5 @@
+"""`teamgraph serve`."""
+
+
+def serve() -> None:
+    raise NotImplementedError

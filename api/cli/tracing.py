@@ -1,0 +1,5 @@
+"""`teamgraph trace`."""
+
+
+def trace() -> None:
+    raise NotImplementedError

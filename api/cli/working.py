@@ -1,0 +1,5 @@
+"""`teamgraph worker`."""
+
+
+def worker() -> None:
+    raise NotImplementedError
