@@ -1,0 +1,27 @@
+"""What a team did and what it cost. See docs/traces.md."""
+
+from teamgraph.traces.data import (
+    AgentTotals,
+    Event,
+    Finding,
+    Handoff,
+    Hop,
+    LimitReached,
+    Message,
+    Messages,
+    ModelCall,
+    Pause,
+    Request,
+    Retry,
+    Stretch,
+    Task,
+    ToolCall,
+    ToolSpec,
+    Trace,
+    TracedRun,
+)
+
+__all__ = [
+    "AgentTotals", "Event", "Finding", "Handoff", "Hop", "LimitReached", "Message", "Messages", "ModelCall", "Pause",
+    "Request", "Retry", "Stretch", "Task", "ToolCall", "ToolSpec", "Trace", "TracedRun",
+]  # fmt: skip
