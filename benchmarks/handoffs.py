@@ -9,6 +9,7 @@ import re
 
 from langchain.agents import create_agent
 from langgraph_swarm import create_handoff_tool, create_swarm
+from plumbing import print_row, print_table
 
 from teamgraph import Agent, Brief, Handoff, Team
 from teamgraph.testing import Endpoint, call
@@ -71,8 +72,8 @@ def swarm(model):
 
 
 def main():
-    print("|Library|Model calls|Prompt tokens|Of langgraph-swarm's|Reply tokens|Facts in the answer|")
-    print("|---|--:|--:|--:|--:|--:|")
+    tokens = "Prompt tokens", "Of langgraph-swarm's", "Reply tokens"
+    print_table(["Library", "Model calls", *tokens, "Facts in the answer"])
     baseline = None
     for label, run in (
         ("langgraph-swarm", swarm),
@@ -83,8 +84,8 @@ def main():
             answer = run(endpoint.model())
         counted, found = endpoint.script, sum(fact in answer for fact in FACTS.values())
         baseline = baseline or counted.input_tokens
-        tokens = f"{counted.input_tokens:,}|{counted.input_tokens / baseline:.0%}|{counted.output_tokens:,}"
-        print(f"|{label}|{counted.calls}|{tokens}|{found} of {len(FACTS)}|")
+        tokens = counted.input_tokens, f"{counted.input_tokens / baseline:.0%}", counted.output_tokens
+        print_row(label, counted.calls, *tokens, f"{found} of {len(FACTS)}")
 
 
 if __name__ == "__main__":

@@ -10,26 +10,18 @@ Two scans run inside the database, count the query's words in each row, and skip
 PostgreSQL is the server that TEAMGRAPH_TEST_POSTGRES names, or a throwaway one with default settings.
 """
 
-import argparse
-import os
-import sys
-import tempfile
 import time
-from contextlib import contextmanager, nullcontext
 from itertools import accumulate
-from pathlib import Path
 from random import Random
 from statistics import mean, median, quantiles
 
 from langgraph.store.base import PutOp
+from plumbing import DATABASES, empty_database, parser, print_row, print_table, server_of
 from sqlalchemy import text
 
 from teamgraph import Agent, Memory, Team
 from teamgraph.checkpoints.terms import STOP_WORDS, query_terms
 from teamgraph.testing import ScriptedModel
-
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from support import postgres
 
 VOCABULARY = 50_000
 FUNCTION_WORDS = "the of and to a in is that for it as was with be by on not he this are or his from at which but have"
@@ -42,20 +34,6 @@ def corpus(random, size):
         words["".join(random.choices(SYLLABLES, k=random.randint(2, 4)))] = None
     words, weights = list(words), list(accumulate(1 / rank for rank in range(1, VOCABULARY + 1)))
     return [" ".join(random.choices(words, cum_weights=weights, k=random.randint(8, 30))) for _ in range(size)]
-
-
-@contextmanager
-def database(name):
-    if name == "sqlite":
-        with tempfile.TemporaryDirectory() as folder:
-            yield f"sqlite:///{folder}/recall.db"
-        return
-    given = os.environ.get("TEAMGRAPH_TEST_POSTGRES")
-    with (
-        nullcontext() if given else postgres.throwaway_server(durable=True) as server,
-        postgres.fresh_schema(given or server.url) as url,
-    ):
-        yield url
 
 
 def fill(team, texts, random):
@@ -110,7 +88,7 @@ def searches(team, texts):
 def measure(name, options):
     random = Random(options.seed)
     texts = corpus(random, options.memories)
-    with database(name) as url:
+    with server_of(name) as server, empty_database(server) as url:
         team = Team(Agent("assistant", memory=Memory()), model=ScriptedModel(), db=url)
         fill(team, texts, random)
         ways = searches(team, texts)
@@ -124,18 +102,22 @@ def measure(name, options):
         team.store.close()
     for way, spent in times.items():
         figures = mean(spent), median(spent), quantiles(spent, n=20)[-1]
-        shares = f"{sum(times['recall']) / sum(spent):.3f} | {hits[way] / options.queries:.0%}"
-        print(f"| {name} | {way} | {' | '.join(f'{figure:.1f}' for figure in figures)} | {shares} |", flush=True)
+        shares = f"{sum(times['recall']) / sum(spent):.3f}", f"{hits[way] / options.queries:.0%}"
+        print_row(DATABASES[name], way, *figures, *shares)
+
+
+def main():
+    command = parser(__doc__)
+    command.add_argument("--memories", type=int, default=100_000)
+    command.add_argument("--queries", type=int, default=200)
+    command.add_argument("--seed", type=int, default=0)
+    command.add_argument("--database", choices=DATABASES, help="default: both")
+    options = command.parse_args()
+    times = "Mean, ms", "Median", "95th percentile"
+    print_table(["Database", "Search", *times, "Recall's share of it", "Source in the top 5"], labels=2)
+    for name in [options.database] if options.database else DATABASES:
+        measure(name, options)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--memories", type=int, default=100_000)
-    parser.add_argument("--queries", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--database", choices=["sqlite", "postgres"])
-    options = parser.parse_args()
-    print("| Database | Search | Mean, ms | Median | 95th percentile | Recall's share of it | Source in the top 5 |")
-    print("|---|---|---|---|---|---|---|")
-    for name in [options.database] if options.database else ["sqlite", "postgres"]:
-        measure(name, options)
+    main()

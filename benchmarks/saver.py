@@ -5,19 +5,14 @@
 PostgreSQL is the server that TEAMGRAPH_TEST_POSTGRES names, or a throwaway one with default settings.
 """
 
-import argparse
 import asyncio
 import gc
 import os
-import sqlite3
-import sys
-import tempfile
 import time
 from base64 import b64encode
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing, contextmanager
-from pathlib import Path
+from contextlib import AsyncExitStack, asynccontextmanager
 from statistics import median
 from typing import Annotated, TypedDict
 from uuid import uuid4
@@ -29,13 +24,11 @@ from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
+from plumbing import DATABASES, empty_database, in_turn, megabytes, parser, print_row, print_table, server_of
 from psycopg.rows import dict_row
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 from teamgraph.checkpoints import SQLCheckpointer
-
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from support import postgres
 
 TURNS = 200
 THREADS = 200
@@ -146,27 +139,6 @@ async def official(url, mode):
             yield saver
 
 
-@contextmanager
-def empty_database(server):
-    if server:
-        with postgres.fresh_schema(server) as url:
-            yield url
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            yield f"sqlite:///{folder}/bench.db"
-
-
-def megabytes(url):
-    """All tables and indexes, empty ones included, without the write-ahead log."""
-    if url.startswith("sqlite"):
-        with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as connection:
-            query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-            return connection.execute(query).fetchone()[0] / 1e6
-    with postgres.connect(url) as connection:
-        query = "SELECT sum(pg_total_relation_size(oid)) FROM pg_class WHERE relkind = 'r' AND relnamespace = "
-        return float(connection.execute(query + "current_schema()::regnamespace").fetchone()[0]) / 1e6
-
-
 async def seconds(work):
     gc.collect()
     start = time.perf_counter()
@@ -182,11 +154,6 @@ async def connected(opener, url, mode, state=MessagesState):
         yield caller
 
 
-def in_turn(number, savers=(official, ours)):
-    """The savers take turns in going first."""
-    return savers[:: -1 if number % 2 else 1]
-
-
 async def long_thread(server, mode, rounds):
     """Yields (measure, saver, figure). Both threads grow side by side, ten turns at a time."""
     async with AsyncExitStack() as stack:
@@ -194,7 +161,7 @@ async def long_thread(server, mode, rounds):
         callers = {saver: await stack.enter_async_context(connected(saver, url, mode)) for saver, url in urls.items()}
         took = defaultdict(float)
         for number in range(TURNS // 10):
-            for saver in in_turn(number):
+            for saver in in_turn(number, urls):
                 took[saver] += await seconds(callers[saver].turns(["long"] * 10))
         for saver, url in urls.items():
             assert len((await callers[saver].state("long")).values["messages"]) == 4 * TURNS
@@ -202,7 +169,7 @@ async def long_thread(server, mode, rounds):
             yield SIZE, saver, megabytes(url)
         for number in range(4 * rounds):
             measure, read = (COLD, Caller.state) if number % 4 else (HISTORY, Caller.history)
-            for saver in in_turn(number + number // 4):
+            for saver in in_turn(number + number // 4, urls):
                 async with connected(saver, urls[saver], mode) as caller:
                     yield measure, saver, 1000 * await seconds(read(caller, "long"))
 
@@ -240,28 +207,20 @@ async def compare(name, server, rounds):
         for mode in ["both"] if measure in (SIZE, DELTA_SIZE) else ["sync", "async"]:
             theirs, mine = median(samples[measure, mode, official]), median(samples[measure, mode, ours])
             gain = mine / theirs if measure in (MANY, ONE, NEW) else theirs / mine
-            ceiling = shown(median(bare)) if (bare := samples[measure, mode, nothing]) else ""
+            ceiling = median(bare) if (bare := samples[measure, mode, nothing]) else ""
             verdict = f"{target}x" + ("" if gain >= target else ", missed")
-            print("", name, measure, mode, shown(theirs), shown(mine), ceiling, f"{gain:.2f}x", verdict, "", sep="|")
-
-
-def shown(figure):
-    return f"{figure:,.0f}" if figure >= 100 else f"{figure:.1f}"
+            print_row(name, measure, mode, theirs, mine, ceiling, f"{gain:.2f}x", verdict)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--database", choices=["sqlite", "postgres"], help="default: both")
-    options = parser.parse_args()
-    print("|Database|Measure|Caller|Official|teamgraph|No saver|Gain|Target|\n|---|---|---|--:|--:|--:|--:|---|")
-    if options.database != "postgres":
-        asyncio.run(compare("SQLite", None, options.rounds))
-    if options.database != "sqlite":
-        with ExitStack() as stack:
-            url = os.environ.get("TEAMGRAPH_TEST_POSTGRES")
-            url = url or stack.enter_context(postgres.throwaway_server(durable=True)).url
-            asyncio.run(compare("PostgreSQL", url, options.rounds))
+    command = parser(__doc__)
+    command.add_argument("--rounds", type=int, default=3)
+    command.add_argument("--database", choices=DATABASES, help="default: both")
+    options = command.parse_args()
+    print_table(["Database", "Measure", "Caller", "Official", "teamgraph", "No saver", "Gain", "Target"], labels=3)
+    for database in [options.database] if options.database else DATABASES:
+        with server_of(database) as server:
+            asyncio.run(compare(DATABASES[database], server, options.rounds))
 
 
 if __name__ == "__main__":

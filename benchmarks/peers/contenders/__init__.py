@@ -1,0 +1,1 @@
+"""A module for each library. `desk(db)` opens the desk for sync calls; some add `async_desk(db)` and `fan_out(db)`."""
