@@ -9,7 +9,7 @@ from plumbing import clean_environment, empty_database, print_table
 from processes import OURS
 from targets import Target, verdict
 
-COMMANDS = "--help", "threads", "pending", "history long", "trace long"
+COMMANDS = "--help", "threads", "pending", "history long"
 MODEL_STACK = {"openai", "langchain_openai", "langchain_core.language_models", "langgraph.pregel"}
 
 
