@@ -1,6 +1,6 @@
 """What a review returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 
 from teamgraph.apps.quoting import code, prose
@@ -35,12 +35,19 @@ class Comment:
     skipped: dict[str, str]
     """Why each of these files was not reviewed."""
     tests: Tests | None = None
+    notes: list[tuple[str, str]] = field(default_factory=list)
+    """Each file's changes that no line shows, such as that of its mode."""
 
     @property
     def blocking(self) -> bool:
         """Also when a check failed: what was not reviewed must not pass a gate."""
         failed = self.failures or (self.tests and not self.tests.passed)
         return bool(failed) or any(finding.blocking for finding in self.findings)
+
+    @property
+    def exit_status(self) -> int:
+        """For `teamgraph run`, which keeps 1 and 2 for a run that gives no comment."""
+        return 3 if self.blocking else 0
 
     def __str__(self) -> str:
         blocks = [f"## Review of {code(self.revision)}", self._summary()]
@@ -56,12 +63,14 @@ class Comment:
                 for f in findings
             )
             blocks += [f"### {code(path)}", "\n".join(rows)]
+        if self.notes:
+            blocks += ["### Other changes", "\n".join(f"- {code(path)}: {prose(note)}" for path, note in self.notes)]
         missed = [f"- Failed: {prose(failure)}" for failure in self.failures]
         missed += [f"- {code(path)}: {prose(reason)}" for path, reason in self.skipped.items()]
         return "\n\n".join([*blocks, "### Not reviewed", "\n".join(missed)] if missed else blocks)
 
     def _summary(self) -> str:
-        if not (self.files or self.skipped or self.failures):
+        if not (self.files or self.notes or self.skipped or self.failures):
             return "No lines have changed."
         blocking = sum(finding.blocking for finding in self.findings)
         counts = f"Files: {self.files}. Blocking findings: {blocking}. Other findings: {len(self.findings) - blocking}."

@@ -38,14 +38,18 @@ class Change:
     parts: list[Part] = field(default_factory=list)
     sources: list[Source] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
+    notes: list[tuple[str, str]] = field(default_factory=list)
+    """Each file's changes that no line shows."""
 
 
 def read_change(repository: Repository, revision: str) -> Change:
     old, new = repository.ends(revision)
     change = Change(revision, new)
     subjects = "".join(f"Commit: {subject[:200]}\n" for subject in repository.subjects(old, new))
-    for source, target in repository.changed(old, new):
+    for source, target, modes in repository.changed(old, new):
         path = os.fsencode(target or source or "").decode(errors="replace")
+        if modes:
+            change.notes.append((path, f"its mode changed from {modes[0]} to {modes[1]}"))
         try:
             if len(change.parts) >= MOST_PARTS:
                 raise ValueError(f"the change has more than {MOST_PARTS} parts")
@@ -55,8 +59,12 @@ def read_change(repository: Repository, revision: str) -> Change:
             change.skipped[path] = str(error)
             continue
         if before == after:
-            if source and target and source != target:
+            if not (source and target):
+                change.notes.append((path, f"it is empty, and was {'added' if target else 'deleted'}"))
+            elif source != target:
                 change.skipped[path] = f"it was only renamed, from {source!r}"
+            elif was != now:
+                change.notes.append((path, "only its line endings or its encoding changed"))
             continue
         kind = (
             "deleted" if not target else "new" if not source else "changed" if source == target else f"was {source!r}"

@@ -6,9 +6,9 @@ from collections import Counter
 from pathlib import PurePosixPath
 from typing import Any
 
-from teamgraph import SetupError
 from teamgraph.apps.comment import Finding
 from teamgraph.apps.diffs import Source
+from teamgraph.state.errors import needing_extra
 
 RULES = "F,B,PLE"
 BLOCKING = "invalid-syntax", "F63", "F7", "F82", "PLE"
@@ -17,10 +17,8 @@ OPTIONS = "--isolated", "--no-cache", "--no-fix", "--exit-zero", "--output-forma
 
 
 def find_ruff() -> str:
-    try:
+    with needing_extra("review", "A review"):
         from ruff import find_ruff_bin  # type: ignore[import-untyped]
-    except ImportError:
-        raise SetupError("A review needs ruff. In a checkout of teamgraph, run: pip install '.[review]'") from None
     return str(find_ruff_bin())
 
 

@@ -14,6 +14,7 @@ from sqlalchemy.engine import ObjectKind
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from teamgraph import SetupError
+from teamgraph.state.errors import needing_extra
 
 Rows = Generator[Sequence[Any], None, None]
 """The names of the columns, and then the rows."""
@@ -119,10 +120,8 @@ def _engine(text: str) -> Engine:
     if text.count("@") > 1:
         raise SetupError("The URL has more than one @. In a user name or a password, write it as %40.")
     url = url.set(drivername="postgresql+psycopg", query={"connect_timeout": "10", **url.query})
-    try:
+    with needing_extra("postgres", "PostgreSQL"):
         return create_engine(url, poolclass=NullPool)
-    except ImportError:
-        raise SetupError("PostgreSQL needs its driver: pip install 'teamgraph[postgres]'") from None
 
 
 def _authorize(action: int, first: str | None, second: str | None, *_: str | None) -> int:

@@ -1,9 +1,12 @@
 """Reads a git repository, without running any program that its settings name and without writing to it."""
 
+import hashlib
 import os
 import shutil
+import stat
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 from teamgraph import SetupError
 
@@ -15,6 +18,15 @@ ENVIRONMENT = {"GIT_ALLOW_PROTOCOL": "", "GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL
 INHERITED = "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_CONFIG_PARAMETERS"
 
 
+class Changed(NamedTuple):
+    """A file's path before and after, or None where it does not exist."""
+
+    source: str | None
+    target: str | None
+    modes: tuple[str, str] | None = None
+    """Before and after, if they differ."""
+
+
 class Repository:
     """Wherever a `commit` is None, the working tree is meant."""
 
@@ -22,6 +34,8 @@ class Repository:
         if not shutil.which("git"):
             raise SetupError("A review needs git, which is not on the PATH.")
         self.path, self._settings = Path(path).expanduser().resolve(), SETTINGS
+        self.database: Path | None = None
+        """The reviewing team's own, which is no part of any change."""
         try:
             self.path = Path(self.git("rev-parse", "--show-toplevel").removesuffix("\n"))
         except ValueError as error:
@@ -42,20 +56,29 @@ class Repository:
         old, new = self._commit(old or "HEAD"), self._commit(new or "HEAD")
         return self.git("merge-base", old, new).strip() if dots == "..." else old, new
 
-    def changed(self, old: str, new: str | None) -> list[tuple[str | None, str | None]]:
-        """Each file's path before and after, or None where it does not exist."""
+    def changed(self, old: str, new: str | None) -> list[Changed]:
         filters = self.git("config", "-z", "--name-only", "--get-regexp", r"^filter\.", ok=(0, 1))
         self._settings = SETTINGS | dict.fromkeys(filters.split("\0")[:-1], "")
-        options = "--name-status", "-z", "--find-renames", "--no-ext-diff", "--no-textconv", "--ignore-submodules=dirty"
+        options = "--raw", "-z", "--find-renames", "--no-ext-diff", "--no-textconv", "--ignore-submodules=dirty"
         fields = iter(self.git("diff", *options, old, *([new] if new else []), "--").split("\0")[:-1])
-        pairs: list[tuple[str | None, str | None]] = []
-        for status in fields:
+        files = []
+        for summary in fields:
+            was, now, _, _, status = summary.removeprefix(":").split()
             path = next(fields)
             after = next(fields) if status.startswith("R") else None if status == "D" else path
-            pairs.append((None if status == "A" else path, after))
+            modes = (was, now) if was != now and status[0] in "MR" else None
+            files.append(Changed(None if status == "A" else path, after, modes))
         if new is None:
-            pairs += [(None, path) for path in self._listed("--others")]
-        return sorted(pairs, key=lambda pair: pair[1] or pair[0] or "")
+            files += [Changed(None, path) for path in self._listed("--others")]
+        return sorted(files, key=lambda file: file.target or file.source or "")
+
+    def fingerprint(self) -> str:
+        """Of every file that git does not ignore. Staging and committing leave it as it is."""
+        digest = hashlib.sha256()
+        for path in sorted(set(self._listed("--cached", "--others"))):
+            if os.path.lexists(file := self.path / path):
+                digest.update(repr((path, _identity(file))).encode())
+        return digest.hexdigest()
 
     def read(self, path: str, commit: str | None) -> bytes:
         """Only a regular file that git lists: never an ignored file, or what a link points to."""
@@ -83,7 +106,9 @@ class Repository:
         return log.decode(errors="replace").split("\n")[1::2]
 
     def _listed(self, *arguments: str) -> list[str]:
-        return self.git("ls-files", "-z", "--exclude-standard", "--exclude=teamgraph.db*", *arguments).split("\0")[:-1]
+        listed = self.git("ls-files", "-z", "--exclude-standard", "--exclude=teamgraph.db*", *arguments)
+        own = {f"{self.database}{ending}" for ending in ("", "-wal", "-shm", "-journal")}
+        return [path for path in listed.split("\0")[:-1] if f"{self.path}/{path}" not in own]
 
     def _commit(self, name: str, default: str | None = None) -> str:
         found = self.git("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}", ok=(0, 1, 128))
@@ -101,6 +126,14 @@ class Repository:
         if done.returncode not in ok:
             raise ValueError(f"git {arguments[0]}: {done.stderr.decode(errors='replace').strip() or 'no result'}")
         return done.stdout
+
+
+def _identity(file: Path) -> tuple[int, object]:
+    """What is too large to review goes by its size and its time. A submodule goes by its name alone."""
+    status = file.lstat()
+    if stat.S_ISREG(status.st_mode) and status.st_size <= MOST_FILE_BYTES and os.access(file, os.R_OK):
+        return status.st_mode, hashlib.sha256(file.read_bytes()).digest()
+    return status.st_mode, None if stat.S_ISDIR(status.st_mode) else (status.st_size, status.st_mtime_ns)
 
 
 def _check_size(size: int) -> None:

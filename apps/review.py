@@ -35,6 +35,8 @@ class Reviewing(TeamState):
     """The version that the reviewers read, or None for the working tree."""
     folder: str = ""
     """The tests run here, whichever repository the team that resumes was given."""
+    fingerprint: str = ""
+    """Of the working tree as the reviewers read it."""
 
 
 def review(
@@ -52,8 +54,9 @@ def review(
 
     @tool(idempotent=True)
     def gather(revision: str, ctx: Context[Reviewing]) -> Change:
+        fingerprint = repository.fingerprint() if tests else ""  # first, so that an edit meanwhile is noticed
         change = read_change(repository, revision.strip())
-        ctx.update(commit=change.commit, folder=str(Path(repository.path).resolve()))
+        ctx.update(commit=change.commit, folder=str(Path(repository.path).resolve()), fingerprint=fingerprint)
         return change
 
     @tool(idempotent=True)
@@ -82,6 +85,12 @@ def review(
     @tool(approval=True, timeout=TEST_SECONDS + 30)
     def run_tests(command: str, ctx: Context[Reviewing]) -> Tests:
         _refuse_shell_syntax(command)
+        reviewed = Repository(ctx.state.folder)
+        reviewed.database = repository.database
+        if reviewed.fingerprint() != ctx.state.fingerprint:
+            raise ValueError(
+                "files have changed since they were reviewed, so the tests were not run. Review them again"
+            )
         done = subprocess.run(
             shlex.split(command),
             cwd=ctx.state.folder,
@@ -97,7 +106,9 @@ def review(
     logic = Map(reviewer, over=lambda change: [part.text for part in change.parts], concurrency=8, name="logic")
     testing = [Pipeline(choose_tests, run_tests, name="tests")] if tests else []
     checks = Parallel(keep_change, lint, logic, *testing, name="checks")
-    return Team(Pipeline(gather, checks, write_comment, name="review"), model=model, db=db, state=Reviewing, **options)
+    team = Team(Pipeline(gather, checks, write_comment, name="review"), model=model, db=db, state=Reviewing, **options)
+    repository.database = Path(team.checkpointer.database.engine.url.database or "").resolve()
+    return team
 
 
 review.default_message = "HEAD"  # type: ignore[attr-defined]
@@ -120,7 +131,7 @@ def write_comment(results: list[Result[Any]]) -> Comment:
         findings += found
         failures += failed
     files, tests = len({part.path for part in change.parts}), testing[0].output if testing else None
-    return Comment(change.revision, files, list(dict.fromkeys(findings)), failures, change.skipped, tests)
+    return Comment(change.revision, files, list(dict.fromkeys(findings)), failures, change.skipped, tests, change.notes)
 
 
 def _refuse_shell_syntax(command: str) -> None:

@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from sqlalchemy import Column, Integer, MetaData, NullPool, Table, Text, create_engine, insert, select, update
-from sqlalchemy.exc import IntegrityError
+from sqlalchemy.exc import DBAPIError, IntegrityError
 from sqlalchemy.schema import CreateTable
+
+from teamgraph import SetupError, StorageError
+from teamgraph.checkpoints.engines import in_memory, open_engine
 
 # Money is stored in cents, because SQLite would keep a decimal as a float.
 TABLES = MetaData()
@@ -48,10 +51,16 @@ class Shop:
     """Opens the database at a SQLAlchemy URL, and adds the tables and the `orders` that it lacks."""
 
     def __init__(self, url: str, orders: Iterable[Order] = ()) -> None:
-        self.engine = create_engine(url, poolclass=NullPool)
-        with self.engine.begin() as connection:
-            for table in TABLES.sorted_tables:
-                connection.execute(CreateTable(table, if_not_exists=True))
+        checked = open_engine(url).url
+        if in_memory(checked):
+            raise SetupError("A shop in memory would forget its refunds. Give a file, as in 'sqlite:///shop.db'.")
+        self.engine = create_engine(checked, poolclass=NullPool)
+        try:
+            with self.engine.begin() as connection:
+                for table in TABLES.sorted_tables:
+                    connection.execute(CreateTable(table, if_not_exists=True))
+        except DBAPIError as error:
+            raise StorageError(f"Cannot open the shop at {checked!r}: {error.orig}") from error
         for order in orders:
             row = vars(order) | {"paid": _cents(order.paid), "refunded": _cents(order.refunded)}
             try:

@@ -6,7 +6,7 @@ from threading import Barrier
 
 import pytest
 
-from teamgraph import approve, reject, retry
+from teamgraph import TeamError, approve, reject, retry
 from teamgraph.apps import Order, Shop, support_desk
 from teamgraph.apps.desk import SAMPLE_ORDERS
 from teamgraph.apps.shop import Refused
@@ -146,3 +146,20 @@ def test_the_shop_checks_amounts_itself(shop, amount):
 def test_an_order_with_a_missing_field_is_refused(db_url):
     with pytest.raises(ValueError, match="needs a value"):
         Shop(db_url, [Order(1, "guest", None, "delivered", Decimal(100))])
+
+
+@pytest.mark.parametrize(
+    ("url", "said"),
+    [
+        ("shop.db", "is not a database URL"),
+        ("mysql://me:hunter2@127.0.0.1/shop", "not supported"),
+        ("sqlite:///missing/shop.db", "does not exist"),
+        ("sqlite://", "would forget"),
+        ("sqlite:///.", "Cannot open the shop"),
+        ("postgresql://me:hunter2@127.0.0.1:{port}/shop", "Cannot open the shop"),
+    ],
+)
+def test_a_bad_url_for_a_shop_is_named_without_its_password(closed_port, url, said):
+    with pytest.raises(TeamError, match=said) as refusal:
+        Shop(url.format(port=closed_port))
+    assert "hunter2" not in str(refusal.value)

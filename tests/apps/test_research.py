@@ -154,3 +154,11 @@ def test_a_folder_with_nothing_to_read_costs_no_model_call(tmp_path):
 def test_the_apps_import_without_their_extras():
     code = "import sys; sys.modules.update(pypdf=None, bs4=None, ruff=None); import teamgraph.apps"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_passage_that_only_an_earlier_run_read_cannot_be_cited(docs):
+    first = research(docs, model=scripted({"pump?": claims(FIVE)}, claims(FIVE))).run("How long?", thread="t")
+    assert len(first.output.verified) == 1
+    (docs / "pump.md").write_text("The pump has no warranty any more.")
+    second = research(docs, model=scripted({"pump?": claims(FIVE)})).run("And now?", thread="t").output
+    assert (second.verified, second.gaps) == ([], ["pump? 1 of 1 notes failed the citation check."])

@@ -51,6 +51,26 @@ def test_html_is_read_as_a_browser_shows_it(docs, encoding):
     assert " ".join(hit.text.split()) == "Café The valve lasts 10^3 h or more | 12 | 34 | 5"
 
 
+@pytest.mark.parametrize(
+    ("markup", "seen"),
+    [
+        ("<span>5</span><span>7</span>", "5 7"),
+        ("<div><strong>5</strong><!-- --><span><b>7</b> days</span></div>", "5 7 days"),
+        ("<span>Stock</span><span>12</span><span>Price</span><span>List</span>", "Stock 12 Price List"),
+        ("<a>home</a><a>about</a>", "home about"),
+        ("5<img src=x>7<button>8</button>9<ul>10</ul>", "5 7 8 9 10"),
+        ("<b>H</b>ello <span>w</span><span>orld</span><span>!</span>", "Hello world!"),
+        ("<b>1</b><i>2</i> 3<span>4</span> <span>H</span><sub>2</sub><span>O</span>", "12 34 H2O"),
+        ("<span>$</span><span>5</span><span>.99</span>", "$5.99"),
+        ("<code><span>0x</span><span>1F</span></code>", "0x1F"),
+    ],
+)
+def test_html_elements_that_touch_are_one_word_or_two(docs, markup, seen):
+    (docs / "a.html").write_text(f"<p>Note: {markup}</p>")
+    [hit] = Folder(docs).search("note")
+    assert " ".join(hit.text.split()) == f"Note: {seen}"
+
+
 def test_text_from_windows_reads_the_same(docs):
     (docs / "note.txt").write_bytes("\ufeffCafé open.\r\n\r\nDaily.\r\n".encode())
     assert Folder(docs).read("note.txt", 1) == [Passage("note.txt", "Café open.\n\nDaily.", None, 1)]
@@ -109,7 +129,7 @@ def test_a_missing_parser_is_named_with_the_install_line(docs, monkeypatch):
     assert (
         Folder(docs)
         .survey()["manual.pdf"]
-        .endswith("pypdf; in a checkout of teamgraph, run: pip install '.[research]'")
+        .endswith("PDF needs an extra. In a checkout of teamgraph, run: pip install '.[research]'")
     )
 
 

@@ -7,13 +7,15 @@ import sys
 
 import pytest
 from markdown_it import MarkdownIt
+from typer.testing import CliRunner
 
 from teamgraph import SetupError, TeamError, approve, reject
 from teamgraph.apps import diffs, review
 from teamgraph.apps.comment import Comment, Finding
 from teamgraph.apps.diffs import read_change
 from teamgraph.apps.repository import Repository
-from teamgraph.testing import Fault, ScriptedModel, call
+from teamgraph.cli import app
+from teamgraph.testing import Endpoint, Fault, ScriptedModel, call
 
 MEAN = "import math\nimport sys\n\n\ndef mean(xs):\n    return math.fsum(xs) / len(xs)\n"
 
@@ -258,3 +260,51 @@ def test_approved_tests_run_in_the_reviewed_repository(repo, tmp_path):
     review(tmp_path / "other", **options).resume(run.thread, {run.pending[0].id: approve()})
     assert (repo / "ran").exists()
     assert not (tmp_path / "other" / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "runs"),
+    [
+        (lambda repo: write(repo, {"a.txt": "2"}), False),
+        (lambda repo: write(repo, {"conftest.py": ""}), False),
+        (lambda repo: (repo / "stats.py").unlink(), False),
+        (lambda repo: (repo / "stats.py").chmod(0o755), False),
+        (lambda repo: write(repo, {"a.txt": "1", ".env": "ignored"}), True),
+        (lambda repo: (git(repo, "add", "a.txt"), git(repo, "commit", "-m", "As reviewed")), True),
+    ],
+    ids=["edited", "added", "deleted", "made executable", "saved again", "committed"],
+)
+def test_tests_run_only_on_the_files_that_were_reviewed(repo, meanwhile, runs):
+    write(repo, {"a.txt": "1"})
+    team = review(repo, tests="touch ran", model=scripted(), db=f"sqlite:///{repo}/own.db")
+    run = team.run("HEAD")
+    meanwhile(repo)
+    comment = team.resume(run.thread, {run.pending[0].id: approve()}).output
+    assert ((repo / "ran").exists(), comment.blocking, comment.skipped) == (runs, not runs, {})
+    assert ("changed since they were reviewed" in str(comment)) != runs
+
+
+def test_changes_that_no_line_shows_are_listed(repo):
+    (repo / "stats.py").chmod(0o755)
+    write(repo, {"__init__.py": "", ".gitignore": ".env\r\n"})
+    uncommitted = review(repo, model=ScriptedModel()).run("HEAD").output
+    write(repo, {"stats.py": MEAN}, "No lines")
+    for comment in uncommitted, review(repo, model=ScriptedModel()).run("HEAD^!").output:
+        assert not comment.blocking
+        assert str(comment).split("\n\n")[1:] == [
+            "Files: 0. Blocking findings: 0. Other findings: 0.",
+            "### Other changes",
+            "- `.gitignore`: only its line endings or its encoding changed\n"
+            "- `__init__.py`: it is empty, and was added\n"
+            "- `stats.py`: its mode changed from 100644 to 100755",
+        ]
+
+
+@pytest.mark.parametrize(
+    ("reply", "status"), [(problems((1, False, "Odd.")), 0), (problems((1, True, "Bad.")), 3), (Fault(401), 3)]
+)
+def test_the_commands_status_says_whether_the_comment_blocks(repo, reply, status):
+    write(repo, {"a.txt": "1"})
+    with Endpoint(reply) as endpoint:
+        result = CliRunner().invoke(app, ["run", "review", "--repo", str(repo)], env=endpoint.env)
+    assert (result.exit_code, result.stdout.splitlines()[0]) == (status, "## Review of `HEAD`")

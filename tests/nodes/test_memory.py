@@ -355,3 +355,12 @@ def test_remembering_again_keeps_the_higher_importance():
     memory = Team(Agent("clerk", "Help.", memory=Memory()), model=ScriptedModel()).memory("ann")
     memory.remember("Allergic to nuts", importance=10)
     assert memory.remember("Allergic to nuts").importance == 10
+
+
+def test_a_shared_core_holds_what_its_tightest_reader_can_take():
+    roomy = Agent("roomy", memory=Memory(core_chars=100))
+    team = Team(roomy, Agent("tight", memory=Memory(core_chars=10)), model=ScriptedModel(obey))
+    assert "holds 10 characters" in team.run(order("remember", text="Has a long name", core=True), user="ann").output
+    with pytest.raises(InvalidInput, match="holds 10 characters"):
+        team.memory("ann").remember("Has a long name", core=True)
+    assert team.memories("ann") == []
