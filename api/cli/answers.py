@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 from teamgraph.cli.databases import require_tables
 from teamgraph.cli.display import follow, show_pending
+from teamgraph.cli.job_options import recall
 from teamgraph.cli.options import (
     By,
     Deps,
@@ -19,10 +20,11 @@ from teamgraph.cli.options import (
     limits_of,
     who,
 )
-from teamgraph.cli.targets import load, load_team
+from teamgraph.cli.parameters import flag
+from teamgraph.cli.targets import environment, load, load_team
 from teamgraph.cli.terminal import one_line, say
 from teamgraph.state import answers
-from teamgraph.state.errors import InvalidAnswer, TeamError, choices
+from teamgraph.state.errors import InvalidAnswer, InvalidInput, TeamError, choices
 
 if TYPE_CHECKING:
     from teamgraph.team import Team
@@ -78,17 +80,22 @@ def retry(target: Target, id: Id, db: TeamDb = None, deps: Deps = None, by: By =
 def resume(target: Target, thread: Thread, limit: Limit = None, db: TeamDb = None, deps: Deps = None) -> None:
     """Go on with a run that stopped, failed or crashed."""
     limits = limits_of(limit)
-    _go_on(_team(target, db), thread, deps, limits=limits)
+    _go_on(_team(target, db, thread=thread), thread, deps, limits=limits)
 
 
-def _team(target: str, db: str | None) -> "Team[Any, Any, Any]":
-    team = load_team(target, db)
+def _team(target: str, db: str | None, **place: str) -> "Team[Any, Any, Any]":
+    """As `teamgraph run` made it, if that began the run."""
+    kept = recall(db, target, **place)
+    if secrets := [flag(name) for name, value in kept.items() if value is None]:
+        raise InvalidInput(f"{choices(secrets)} was not stored. Pass it to `teamgraph run {target} --resume THREAD`.")
+    with environment({"TEAMGRAPH_MODEL": kept.pop("model")} if "model" in kept else {}):
+        team = load_team(target, db, kept)
     require_tables(team.checkpointer)
     return team
 
 
 def _find(target: str, db: str | None, id: str) -> "tuple[Team[Any, Any, Any], answers.Pending]":
-    team = _team(target, db)
+    team = _team(target, db, pending=id)
     if id not in (waiting := {item.id: item for item in team.checkpointer.pending()}):
         raise InvalidAnswer(f"{id!r} is not pending; it may have been answered. Pending: {choices(waiting, most=5)}.")
     return team, waiting[id]

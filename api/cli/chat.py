@@ -12,10 +12,11 @@ from typer import Exit, Option
 from teamgraph.cli.display import follow, show_ending, show_usage
 from teamgraph.cli.errors import report
 from teamgraph.cli.options import By, Deps, Target, TeamDb, who
-from teamgraph.cli.prompts import answer_to
+from teamgraph.cli.owners import owner_of
+from teamgraph.cli.prompts import next_move
 from teamgraph.cli.targets import load, load_team
 from teamgraph.cli.terminal import ask, one_line, say
-from teamgraph.state.errors import InvalidAnswer, TeamError, UnknownThread, WrongUser
+from teamgraph.state.errors import InvalidAnswer, TeamError, UnknownThread
 from teamgraph.state.records import Usage
 
 if TYPE_CHECKING:
@@ -64,10 +65,7 @@ class _Chat:
     failed: bool = False
 
     def converse(self) -> None:
-        if run := self.latest():
-            if self.user not in (None, run.user):
-                raise WrongUser(f"Thread {self.thread!r} does not belong to {self.user!r}.")
-            self.user = run.user
+        self.user, run = owner_of(self.team.checkpointer, self.thread, self.user), self.latest()
         say(f"Thread {one_line(self.thread)}. /help lists the commands, and Ctrl+D leaves.", "dim")
         self._settle(run)
         while True:
@@ -99,7 +97,7 @@ class _Chat:
                 if run.status not in ("done", "running"):
                     say("/resume goes on with it.", "dim")
                 return
-            run = self._turn(answers={run.pending[0].id: answer_to(run.pending[0])}, by=self.by)
+            run = self._turn(**next_move(run.pending[0], self.user, self.by))
 
     def _turn(self, **options: Any) -> "Run[Any, Any] | None":
         try:

@@ -12,6 +12,11 @@ from teamgraph.cli import terminal
 from teamgraph.state.errors import explain
 
 PASSWORD = re.compile(r"(://[^\s:/]*:)\S+(?=@)|(password=)[^\s&]+", re.IGNORECASE)
+# The library's advice names its methods.
+ADVICE = {
+    "Call resume(), or send the message with abandon=True.": "Type /resume, or /abandon MESSAGE.",
+    "or cancel() it.": "or stop it with `teamgraph cancel`.",
+}
 
 
 def reporting(command: Callable[..., None]) -> Callable[..., None]:
@@ -32,7 +37,10 @@ def reporting(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def report(error: Exception) -> None:
-    terminal.say(f"Error: {without_passwords(' '.join(explain(error).split()))}", "red", stderr=True)
+    text = without_passwords(" ".join(explain(error).split()))
+    for in_python, here in ADVICE.items():
+        text = text.replace(in_python, here)
+    terminal.say(f"Error: {text}", "red", stderr=True)
 
 
 def without_passwords(text: str) -> str:

@@ -18,6 +18,7 @@ from langgraph.graph import START, StateGraph
 from sqlalchemy import make_url
 from typer.testing import CliRunner
 
+from support.processes import until
 from teamgraph import Agent, Team
 from teamgraph.checkpoints import SQLCheckpointer
 from teamgraph.cli import app
@@ -168,7 +169,7 @@ def test_chat_approval(office, typed, effects, said):
 def test_chat_keeps_the_answers_given_before_leaving_and_asks_the_rest_later(office):
     chat('pay {"amount": 1} & pay {"amount": 2}', "a", options=["--user", "u1"])
     assert [amount for amount, *_ in office.effects] == [1]
-    assert "does not belong to 'u2'" in error("chat", TEAM, "--thread", "t", "--user", "u2", input="a\n")
+    assert "does not belong to user='u2'" in error("chat", TEAM, "--thread", "t", "--user", "u2", input="a\n")
     output = chat("a", "thanks", options=["--by", "lead", "--deps", "office:bank"])
     assert "clerk> paid 1 | paid 2\nyou> thanks\nclerk> heard thanks" in output
     assert office.effects[1:] == [(2, "", "the bank")]
@@ -207,6 +208,39 @@ def test_chat_can_abandon_work_that_the_team_no_longer_has(office):
     result = CliRunner().invoke(app, ["chat", "mine:team", "--thread", "t"], input="a\n/abandon never mind\n")
     assert "the tool 'pay'" in result.stderr
     assert "clerk> heard never mind" in result.stdout
+
+
+PROMPTS = [
+    ['pay {"amount": 5}'],
+    ['pay {"amount": 5}', "r"],
+    ['pay {"amount": 5}', "e"],
+    ['ask_user {"question": "Which?"}'],
+    ["mail {}", "d"],
+]
+
+
+@pytest.mark.parametrize("typed", PROMPTS, ids=" ".join)
+def test_chat_takes_no_command_for_an_answer(office, typed):
+    output = chat(*typed, "/usage", "/abandon", "/quit", "unread", options=["--user", "ann"])
+    run = office.make().get("t")
+    assert (run.status, run.decisions, "unread" in output) == ("waiting", [], False)
+    assert "clerk> heard never mind" in chat(*typed[1:], "/abandon never mind")
+    assert (listed("pending"), office.effects) == ([], ["mail"] if typed[0] == "mail {}" else [])
+
+
+def test_chat_gives_its_own_advice_on_a_thread_that_is_unfinished_or_busy(office):
+    waiting(office)
+    Path("mine.py").write_text(
+        "from office import *\nteam = Team(Agent('clerk'), model=ScriptedModel(obey), state=State)"
+    )
+    result = CliRunner().invoke(app, ["chat", "mine:team", "--thread", "t"], input="a\nhello\n")
+    assert result.stderr.endswith("waits for 'approval of pay'. Type /resume, or /abandon MESSAGE.\n")
+
+    team = Team(Agent("clerk"), model=ScriptedModel(Reply("Never sent.", delay=600)))
+    with team.stream("Hi", thread="busy"):
+        until(lambda: team.threads("running"))
+        refused = error("resume", TEAM, "busy")
+    assert refused.endswith("Wait for it, or stop it with `teamgraph cancel`.")
 
 
 def test_chat_with_the_desk_app(monkeypatch):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from teamgraph.checkpoints import SQLStore
 from teamgraph.cli import app
 from teamgraph.testing import Endpoint
 
@@ -53,6 +54,12 @@ def payer(account: str, *, calls: int = 9, loud: bool = True):
         return Fault(faults.pop()) if faults else request.last if request.results else call("pay", amount=5)
 
     return Team(Agent("clerk", tools=[pay]), model=ScriptedModel(obey), limits=Limits(calls=calls))
+
+def filer(folder: Path = Path(), *, api_key: str = "", loud: bool = True, own: str = ""):
+    @tool(approval=True)
+    def file(message: str) -> str:
+        return repr((folder.resolve().name, api_key, loud))
+    return Team(file, db=own or None)
 
 def plain(model=None, db=None):
     return Team(Agent("clerk"), model=model, db=db)
@@ -124,9 +131,65 @@ def test_an_approval_is_asked_for_again_after_a_bad_edit():
 
 def test_an_unanswered_run_goes_on_with_its_options():
     waiting = run("jobs:payer", "Pay", "--account", "petty cash", "--no-loud", "--db", "own.db", status=1)
-    assert advice(waiting)[:-1] == ["jobs:payer", "--account", "petty cash", "--no-loud", "--db", "own.db", "--resume"]
+    assert advice(waiting)[:-1] == ["jobs:payer", "--db", "own.db", "--resume"]
     assert run(*advice(waiting), input="a\n").stdout == "paid 5 from petty cash\n"
     assert run(*advice(waiting)).stdout == "paid 5 from petty cash\n"
+
+
+def test_any_command_goes_on_with_the_stored_options_from_any_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("TEAMGRAPH_DB", url := f"sqlite:///{tmp_path}/own.db")
+    for thread in "abc":
+        run("jobs:filer", "Go", "--no-loud", "--thread", thread, "--user", "ann", status=1)
+    monkeypatch.chdir(tmp_path.parent)
+    assert run("jobs:filer", "--resume=a", input="a\n").stdout == f"{(tmp_path.name, '', False)}\n"
+    assert run("jobs:filer", "--resume", "b", "--loud", input="a\n").stdout == f"{(tmp_path.name, '', True)}\n"
+    team = sys.modules["jobs"].filer()
+    assert CliRunner().invoke(app, ["approve", "jobs:filer", team.get("c").pending[0].id]).exit_code == 0
+    assert team.get("c").output == repr((tmp_path.name, "", False))
+
+    assert team.memories("ann") == []
+    team.delete("a")
+    with SQLStore(url) as store:
+        assert len(store.list_namespaces()) == 2
+        team.erase_user("ann")
+        assert store.list_namespaces() == []
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("jobs:filer", "--api-key=hunter2"), ("jobs:payer", "--account=x://a:hunter2@b")]
+)
+def test_a_secret_is_not_stored_and_is_asked_for_again(name, value):
+    run(name, "Go", value, "--thread", "t", status=1)
+    assert not any(b"hunter2" in path.read_bytes() for path in Path().glob("teamgraph.db*"))
+    option = value.partition("=")[0]
+    assert option in run(name, "--resume", "t", status=2).stderr
+    assert f"'{option}' was not stored" in CliRunner().invoke(app, ["resume", name, "t"]).stderr
+    assert "hunter2" in run(name, "--resume", "t", value, input="a\n").stdout
+
+
+def test_an_app_with_its_own_database_is_given_its_options_again():
+    waiting = run("jobs:filer", "Go", "--own", "sqlite:///own.db", "--no-loud", status=1)
+    assert advice(waiting)[:-1] == ["jobs:filer", "--no-loud", "--own", "sqlite:///own.db", "--resume"]
+    assert run(*advice(waiting), input="a\n").stdout.endswith("False)\n")
+
+
+def test_a_message_to_a_waiting_thread_gets_the_command_that_goes_on_and_changes_nothing():
+    run("jobs:payer", "Pay", "--account", "main", "--thread", "t", status=1)
+    refused = run("jobs:payer", "Pay", "--account", "other", "--thread", "t", status=1).stderr
+    assert refused.endswith(
+        "is waiting, so the message was not sent. Go on with: teamgraph run jobs:payer --resume t\n"
+    )
+    assert run("jobs:payer", "--resume", "t", input="a\n").stdout == "paid 5 from main\n"
+
+
+def test_a_thread_is_its_owners_on_resume_and_for_a_new_message():
+    run("jobs:payer", "Pay", "--account", "main", "--thread", "t", "--user", "ann", status=1)
+    for args in ["--resume", "t"], ["Pay", "--account", "other", "--thread", "t"]:
+        assert (
+            "does not belong to user='bob'" in run("jobs:payer", *args, "--user", "bob", input="a\n", status=1).stderr
+        )
+    assert run("jobs:payer", "--resume", "t", "--user", "ann", input="a\n").stdout == "paid 5 from main\n"
+    assert run("jobs:payer", "Again", "--account", "main", "--thread", "t", input="/abandon Pay\na\n").stdout
 
 
 def test_a_stopped_run_goes_on_under_a_higher_limit():
