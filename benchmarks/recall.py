@@ -11,11 +11,11 @@ PostgreSQL is the server that TEAMGRAPH_TEST_POSTGRES names, or a throwaway one 
 """
 
 import time
+from dataclasses import replace
 from itertools import accumulate
 from random import Random
 from statistics import mean, median, quantiles
 
-from langgraph.store.base import PutOp
 from plumbing import DATABASES, empty_database, parser, print_row, print_table, server_of
 from sqlalchemy import text
 
@@ -36,15 +36,19 @@ def corpus(random, size):
     return [" ".join(random.choices(words, cum_weights=weights, k=random.randint(8, 30))) for _ in range(size)]
 
 
+def add_memories(team, user, texts, random):
+    """In one commit, in the form that `remember` writes: a commit for each would take minutes."""
+    items, database, memory = team.store.items, team.store.database, team.memory(user)
+    sample = memory.remember("sample")
+    [stored] = database.read(lambda connection: items.listing(connection, (), last=1))
+    memory.forget(sample.id)
+    values = (stored.value | {"text": line, "importance": random.randint(1, 10)} for line in texts)
+    rows = [items.row(replace(stored, key=str(number), value=value)) for number, value in enumerate(values)]
+    database.write_alone((), lambda transaction: items.put(transaction.flushed(), rows))
+
+
 def fill(team, texts, random):
-    """In batches, in the form that `remember` writes: a commit for each would take minutes."""
-    team.memory("ann").remember("sample")
-    [sample] = team.store.search(())
-    team.store.delete(sample.namespace, sample.key)
-    values = [sample.value | {"text": line, "importance": random.randint(1, 10)} for line in texts]
-    puts = [PutOp(sample.namespace, str(number), value, ["text"]) for number, value in enumerate(values)]
-    for start in range(0, len(puts), 5_000):
-        team.store.batch(puts[start : start + 5_000])
+    add_memories(team, "ann", texts, random)
     with team.store.database.engine.begin() as connection:
         connection.execute(text("CREATE TABLE plain (id integer PRIMARY KEY, body text)"))
         rows = [{"id": number, "body": f" {line} "} for number, line in enumerate(texts)]

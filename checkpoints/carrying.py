@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -30,11 +31,24 @@ def import_shared(source: Items, target: Items, owners: Mapping[str, str | None]
 
     def copy(ids: Sequence[int]) -> None:
         found = source.database.read(lambda connection: list(source.load(connection, ids, vectors=True)))
-        rows = [target.row(item) for _, item in found if scopes.thread_of(item.namespace) not in owners]
-        target.database.write_alone((), lambda transaction: target.put(transaction.flushed(), rows, if_newer=True))
+        shared = [item for _, item in found if scopes.thread_of(item.namespace) not in owners]
+        rows = [(item, target.row(item)) for item in shared]
+        target.database.write_alone((), lambda transaction: _merge(target, transaction.flushed(), rows))
 
     users = {None, *map(owners.get, threads or ())}
     for prefix in [()] if threads is None else [scopes.of_thread(user, None) for user in users]:
         ids = source.database.read(ids_under(prefix))
         for start in range(0, len(ids), PAGE):
             copy(ids[start : start + PAGE])
+
+
+def _merge(items: Items, connection: Connection, incoming: list[tuple[Stored, dict[str, Any]]]) -> None:
+    """The newer stays, also of a note and a core memory with one id."""
+    rows = []
+    for item, row in incoming:
+        if (elsewhere := scopes.counterpart(item.namespace)) and (moved := items.get(connection, elsewhere, item.key)):
+            if moved.updated_at >= item.updated_at:
+                continue
+            items.delete(connection, [(elsewhere, item.key)])
+        rows.append(row)
+    items.put(connection, rows, if_newer=True)

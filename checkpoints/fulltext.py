@@ -12,7 +12,7 @@ from typing import Any
 from sqlalchemy import BigInteger, Connection, Text, bindparam, cast, column, func, insert, select, table
 from sqlalchemy.dialects.postgresql import TSQUERY
 
-from teamgraph.checkpoints.items import PAGE, TOKEN_LABELS, Items, Namespace
+from teamgraph.checkpoints.items import PAGE, TOKEN_LABELS, Items, Namespace, whole
 from teamgraph.checkpoints.terms import query_terms
 
 COMMON = 500
@@ -30,22 +30,20 @@ class FullText:
 
     def ranked(self, connection: Connection, prefixes: Sequence[Namespace], query: str) -> Iterator[tuple[int, float]]:
         """Ids with scores from 0 to 1, best first and then newest. Some may lie outside the prefixes."""
-        items = self._items
-        endings = [items.token_ending(prefix) + self._star * (len(prefix) < TOKEN_LABELS) for prefix in prefixes]
-        terms = [self._any([items.token(term) + ending for ending in endings]) for term in query_terms(query)]
+        terms = self._matches(prefixes, query_terms(query))
         holders = dict(zip(terms, self._holders(connection, terms, COMMON), strict=True))
         rare = [term for term in terms if 0 < len(holders[term]) < COMMON]
         common = [term for term in terms if len(holders[term]) == COMMON]
         total = sum(map(len, holders.values()))
         weights = {term: log(1 + total / (len(holders[term]) or 1)) for term in terms}
-        whole = sum(weights.values())
+        total_weight = sum(weights.values())
 
         scores: dict[int, float] = defaultdict(float)
         if rare:
             with_rare = [term + self._and + self._any(rare) for term in common]
             holders.update(zip(common, self._holders(connection, with_rare, total), strict=True))
             for term in rare + common:
-                weight = weights[term] / whole
+                weight = weights[term] / total_weight
                 for number in holders[term]:
                     scores[number] += weight
         for number in sorted(sorted(scores, reverse=True), key=scores.__getitem__, reverse=True):
@@ -56,13 +54,22 @@ class FullText:
         for match, count in {self._and.join(common): len(common), self._or.join(common): 1}.items() if common else ():
             for number in self._newest_first(connection, match):
                 if number not in scores:
-                    scores[number] = min(count * weights[common[0]] / whole, lowest)
+                    scores[number] = min(count * weights[common[0]] / total_weight, lowest)
                     yield number, scores[number]
+
+    def exactly(self, connection: Connection, prefix: Namespace, text: str) -> list[int]:
+        """The ids of the items with this very text, oldest first. Some may be others'."""
+        return sorted(self._holders(connection, self._matches([prefix], [whole(text)]), COMMON)[0])
 
     def purge(self, connection: Connection) -> None:
         """FTS5 only marks an entry as deleted, and keeps it until its part of the index is rewritten."""
         if self._sqlite:
             connection.execute(insert(self._index).values({self._index.name: "optimize"}))
+
+    def _matches(self, prefixes: Sequence[Namespace], terms: list[str]) -> list[str]:
+        items = self._items
+        endings = [items.token_ending(prefix) + self._star * (len(prefix) < TOKEN_LABELS) for prefix in prefixes]
+        return [self._any([items.token(term) + ending for ending in endings]) for term in terms]
 
     def _any(self, matches: list[str]) -> str:
         return f"({self._or.join(matches)})"

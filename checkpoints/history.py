@@ -10,6 +10,7 @@ from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory
 from sqlalchemy import Connection, select
 
 from teamgraph.checkpoints.columns import run_key
+from teamgraph.checkpoints.items import row_limit
 from teamgraph.checkpoints.steps import Saved, Steps, locate
 from teamgraph.checkpoints.values import length
 from teamgraph.state.records import Step
@@ -39,7 +40,7 @@ def listing(
     if wanted.get("run_id"):
         query = query.where(table.c.run == run_key(wanted["run_id"]))
     if limit is not None and not wanted:
-        query = query.limit(max(limit, 0))
+        query = query.limit(row_limit(max(limit, 0)))
     keys = steps.database.read(lambda connection: connection.execute(query).all())
 
     def load(connection: Connection) -> list[tuple[Saved, Any, Any]]:

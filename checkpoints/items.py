@@ -5,7 +5,7 @@ from base64 import b32hexencode
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from hashlib import blake2b
+from hashlib import blake2b, sha256
 from itertools import islice
 from typing import Any, TypeAlias
 
@@ -71,7 +71,7 @@ class Items:
         """In the order in which the items were first put, or its reverse."""
         order = self.table.c.id + 0  # not the bare key, or a planner may walk the whole table along it
         query = select(self.table.c.id).where(self.under(prefixes)).order_by(order.desc() if newest else order)
-        return connection.scalars(query.limit(limit)).all()
+        return connection.scalars(query.limit(row_limit(limit))).all()
 
     def load(
         self, connection: Connection, ids: Iterable[int], page: int = PAGE, *, vectors: bool = False
@@ -96,8 +96,8 @@ class Items:
         return [item.namespace for _, item in self.load(connection, connection.scalars(firsts).all())]
 
     def row(self, item: Stored) -> dict[str, Any]:
-        data, ending = self.encode(item), self.token_ending(item.namespace)
-        terms = " ".join(self.token(term) + ending for term in terms_of(text_of(item.value, item.fields)))
+        data, ending, text = self.encode(item), self.token_ending(item.namespace), text_of(item.value, item.fields)
+        terms = " ".join(self.token(term) + ending for term in ([*terms_of(text), whole(text)] if text else ()))
         return {
             "path": self._path(item.namespace),
             "name": self._digest(item.key),
@@ -159,3 +159,13 @@ class Items:
         namespace, key, value, fields = self.database.codec.loads(data)
         vector = (array("f", vectors[0]) if vectors[0] else vectors[1]) if vectors else None
         return Stored(tuple(namespace), key, value, fields, created_at, updated_at, vector)
+
+
+def whole(text: str) -> str:
+    """A term that stands for exactly this text, and that no query can hold."""
+    return "=" + sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+def row_limit(limit: int | None) -> int | None:
+    """A limit too large for SQL's INTEGER is no limit."""
+    return limit if limit is not None and limit < 2**31 else None

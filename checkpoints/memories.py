@@ -16,7 +16,7 @@ from teamgraph.checkpoints.columns import check_name
 from teamgraph.checkpoints.database import Transaction
 from teamgraph.checkpoints.items import Namespace, Stored
 from teamgraph.checkpoints.lease import Lease
-from teamgraph.checkpoints.scopes import Owner
+from teamgraph.checkpoints.scopes import CORE, INSIGHTS, KINDS, NOTES, Owner
 from teamgraph.checkpoints.store import SQLStore
 from teamgraph.state.errors import InvalidInput
 from teamgraph.state.memory import Memory, Recollection
@@ -28,8 +28,6 @@ CANDIDATES = 30
 """How many of the most relevant memories are ranked again by recency and importance."""
 RECENCY = IMPORTANCE = 0.25
 """The most that each adds to a relevance of up to 1."""
-# Each kind has a namespace, so that the core and the insights are read without the many notes.
-CORE, NOTES, INSIGHTS = KINDS = "core", "notes", "insights"
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,7 @@ class Memories:
     def update(
         self, id: str, text: str | None = None, *, importance: int | None = None, core: bool | None = None
     ) -> Recollection:
-        """Change what is given. A new text removes the insights that were drawn from the old one."""
+        """Change what is given. A new text removes the old one's insights, and takes over a memory that has it."""
         changes: dict[str, Any] = {} if text is None else {"text": _text(text)}
         changes |= {} if importance is None else {"importance": _importance(importance)}
         while True:
@@ -89,9 +87,8 @@ class Memories:
         """Delete a memory and the insights drawn from it. Returns the ids of all that it deleted."""
 
         def work(connection: Connection) -> list[str]:
-            items = self._copies(connection, id)
-            gone = self._delete(connection, [*items, *self._drawn_from(connection, id)] if items else [])
-            return list(dict.fromkeys(gone))
+            item = self._find(connection, id)
+            return self._erase(connection, [item, *self._twins(connection, item)] if item else [])
 
         return self._write(work)
 
@@ -146,16 +143,19 @@ class Memories:
         return item
 
     def _add(self, connection: Connection, new: Stored) -> Recollection:
-        """The id comes from the text, so a repeat finds its first try, and a recorded conversation can be replayed."""
-        key, text = "", new.value["text"]
-        while True:  # until the id is free or its own: an update keeps an id and changes the text
-            key = sha256(repr((key, text, new.value["sources"])).encode()).hexdigest()[:10]
-            if not (old := self._find(connection, key)) or old.value["text"] == text:
-                break
+        old = next(iter(self._twins(connection, new)), None)
+        key = old.key if old else self._free_id(connection, new)
         namespace = old.namespace if old and old.namespace[-1] == CORE else new.namespace
         importance = max(new.value["importance"], old.value["importance"] if old else 0)  # only `update` lowers it
         value = new.value | {"importance": importance}
         return self._save(connection, replace(new, key=key, namespace=namespace, value=value), old)
+
+    def _free_id(self, connection: Connection, new: Stored) -> str:
+        """It comes from the text, so that a recorded conversation can be replayed. An edited memory may have it."""
+        key = ""
+        while not key or self._find(connection, key):
+            key = sha256(repr((key, new.value["text"], new.value["sources"])).encode()).hexdigest()[:10]
+        return key
 
     def _change(self, old: Stored, changes: dict[str, Any], core: bool | None) -> Recollection | None:
         """None if another writer came first."""
@@ -169,7 +169,11 @@ class Memories:
                 return None
             if new.value["text"] != old.value["text"]:
                 self._delete(connection, self._drawn_from(connection, old.key))
-            return self._save(connection, new, old)
+            self._erase(connection, twins := self._twins(connection, new))
+            importance = changes.get("importance") or max(item.value["importance"] for item in [new, *twins])
+            stays_core = core is None and any(twin.namespace[-1] == CORE for twin in twins)
+            namespace, value = self._at(CORE if stays_core else kind), new.value | {"importance": importance}
+            return self._save(connection, replace(new, namespace=namespace, value=value), old)
 
         return self._write(work)
 
@@ -188,15 +192,27 @@ class Memories:
         return recollection(new)
 
     def _find(self, connection: Connection, id: str) -> Stored | None:
-        return max(self._copies(connection, id), key=lambda item: item.updated_at, default=None)
+        found = (self._store.items.get(connection, self._at(kind), str(id)) for kind in KINDS)
+        return next(filter(None, found), None)
 
-    def _copies(self, connection: Connection, id: str) -> list[Stored]:
-        """An import can bring back a note that has since moved into the core, so one id may be under two kinds."""
-        return [item for kind in KINDS if (item := self._store.items.get(connection, self._at(kind), str(id)))]
+    def _twins(self, connection: Connection, item: Stored) -> list[Stored]:
+        """The scope's other memories with the same text. An id cannot tell, since it outlasts an edit."""
+        ids = self._store.full_text.exactly(connection, self._owner.namespace, item.value["text"])
+        return [
+            other
+            for _, other in self._store.items.load(connection, ids)
+            if other.namespace[:-1] == self._owner.namespace
+            and other.key != item.key
+            and all(other.value[name] == item.value[name] for name in ("text", "sources"))
+        ]
 
     def _drawn_from(self, connection: Connection, *ids: str) -> list[Stored]:
         insights = self._store.items.listing(connection, self._at(INSIGHTS))
         return [item for item in insights if not set(ids).isdisjoint(item.value["sources"])]
+
+    def _erase(self, connection: Connection, items: list[Stored]) -> list[str]:
+        """Delete memories with the insights drawn from them."""
+        return self._delete(connection, items and [*items, *self._drawn_from(connection, *(i.key for i in items))])
 
     def _delete(self, connection: Connection, gone: list[Stored]) -> list[str]:
         self._store.items.delete(connection, [(item.namespace, item.key) for item in gone])

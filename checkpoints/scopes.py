@@ -10,6 +10,8 @@ from teamgraph.checkpoints.items import Namespace
 
 ROOT = "teamgraph"
 ANY = "-"
+# Each kind has a namespace, so that the core and the insights are read without the many notes.
+CORE, NOTES, INSIGHTS = KINDS = "core", "notes", "insights"
 
 
 class Owner(NamedTuple):
@@ -42,6 +44,12 @@ def of_thread(user: str | None, thread: str | None) -> Namespace:
 def thread_of(namespace: Namespace) -> str | None:
     """The thread that owns a namespace, which need not be one of memories."""
     return _name(namespace[2]) if len(namespace) > 2 and namespace[0] == ROOT else None
+
+
+def counterpart(namespace: Namespace) -> Namespace | None:
+    """Where else a memory may have the same id: it keeps that as it moves into the core, and out."""
+    other = {CORE: NOTES, NOTES: CORE}.get(namespace[-1]) if namespace[:1] == (ROOT,) else None
+    return (*namespace[:-1], other) if other else None
 
 
 def _name(label: str) -> str | None:

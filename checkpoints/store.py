@@ -1,7 +1,7 @@
 """`SQLStore`: LangGraph's store contract, with full-text and hybrid search."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import islice, takewhile
@@ -19,14 +19,14 @@ from langgraph.store.base import (
     Result,
     SearchItem,
     SearchOp,
-    validate_op_namespace,
 )
 from sqlalchemy import URL, Connection, Engine
 
 from teamgraph.checkpoints.database import Transaction
 from teamgraph.checkpoints.filters import has_fields, has_labels
 from teamgraph.checkpoints.fulltext import COMMON, FullText
-from teamgraph.checkpoints.items import PAGE, Items, Namespace, Stored
+from teamgraph.checkpoints.items import PAGE, Items, Namespace, Stored, row_limit
+from teamgraph.checkpoints.operations import checked, refuse_if_reserved
 from teamgraph.checkpoints.saver import SQLCheckpointer
 from teamgraph.checkpoints.terms import text_of
 from teamgraph.checkpoints.vectors import Vectors
@@ -54,7 +54,7 @@ class SQLStore(BaseStore):
             raise SetupError(f"The store shares the checkpointer's settings, so pass {sorted(options)} to that.")
         self.database = (db if isinstance(db, SQLCheckpointer) else SQLCheckpointer(db, **options)).database
         self.items = Items(self.database)
-        self._text = FullText(self.items)
+        self.full_text = FullText(self.items)
         self._vectors = None if embeddings is None else Vectors(self.items, embeddings)
 
     def close(self) -> None:
@@ -69,7 +69,7 @@ class SQLStore(BaseStore):
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """The reads see one snapshot, from before the batch's writes. The writes commit together."""
-        ops = [_checked(op) for op in ops]
+        ops = [checked(op) for op in ops]
         puts, now = {(op.namespace, op.key): op for op in ops if isinstance(op, PutOp)}, time()
         new = [Stored(*at, dict(op.value), op.index, now, now) for at, op in puts.items() if op.value is not None]
         rows = [self.items.row(item) for item in self.embedded(new)]
@@ -89,8 +89,9 @@ class SQLStore(BaseStore):
 
     def clear(self, prefix: Namespace) -> int:
         """Delete every item under a namespace. Returns how many there were."""
-        if not _checked(SearchOp(prefix)).namespace_prefix:
+        if not (prefix := checked(SearchOp(prefix)).namespace_prefix):
             raise InvalidInput("Name a namespace to clear: an empty one would delete the whole store.")
+        refuse_if_reserved(prefix)
         return self.database.write_alone((), lambda transaction: self.items.clear(transaction.flushed(), prefix))
 
     def reindex(self) -> None:
@@ -127,7 +128,7 @@ class SQLStore(BaseStore):
         def ranked(connection: Connection) -> Iterable[tuple[int, float | None]]:
             if not query.strip():
                 return ((number, None) for number in self.items.ids(connection, prefixes, None if filter else limit))
-            by_text = self._text.ranked(connection, prefixes, query)
+            by_text = self.full_text.ranked(connection, prefixes, query)
             if not (self._vectors and vector):
                 return by_text
             return _blended(by_text, self._vectors.similarities(connection, prefixes, vector))
@@ -146,7 +147,7 @@ class SQLStore(BaseStore):
                 if any(item.namespace[: len(prefix)] == prefix for prefix in prefixes)
                 and (not filter or has_fields(item.value, filter))
             )
-            return list(islice(found, limit))
+            return list(islice(found, row_limit(limit)))
 
         return search
 
@@ -172,27 +173,6 @@ def _blended(by_text: Iterator[tuple[int, float]], similarities: dict[int, float
         scores[number] = scores.get(number, 0) + (1 - MEANING) * score
     yield from sorted(scores.items(), key=lambda pair: (-pair[1], -pair[0]))
     yield from ((number, 0) for number, _ in by_text if number not in scores)
-
-
-def _checked(op: Any) -> Any:
-    if not isinstance(op, GetOp | PutOp | SearchOp | ListNamespacesOp):
-        raise InvalidInput(f"{op!r:.60} is not a store operation.")
-    if not isinstance(op, ListNamespacesOp):
-        if isinstance(op[0], str):  # it would be taken letter by letter
-            raise InvalidInput(f"A namespace is a tuple of labels, such as ({op[0]!r:.60},).")
-        labels = tuple(op[0])
-        op = op._replace(namespace_prefix=labels) if isinstance(op, SearchOp) else op._replace(namespace=labels)
-    validate_op_namespace(op)
-    if isinstance(op, SearchOp | ListNamespacesOp) and not (0 <= op.limit < 2**62 and 0 <= op.offset < 2**62):
-        raise InvalidInput(f"limit and offset must be counts, not {op.limit} and {op.offset}.")
-    if isinstance(op, PutOp):
-        if not isinstance(op.value, Mapping | None):
-            raise InvalidInput(f"A store's value is a dict, not {op.value!r:.60}.")
-        if op.index and not isinstance(op.index, list | tuple):
-            raise InvalidInput(f"index must be None, False or a list of fields, not {op.index!r:.60}.")
-        if op.ttl is not None:
-            raise InvalidInput("SQLStore has no TTL. Pass ttl=None.")
-    return op
 
 
 def _shown(item: Stored) -> dict[str, Any]:

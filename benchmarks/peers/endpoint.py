@@ -57,7 +57,7 @@ def taken_counts():
 
 async def serve(reader, writer):
     """Just enough HTTP: a framework would cost as much as what is measured."""
-    with suppress(asyncio.IncompleteReadError, ConnectionError):
+    with suppress(asyncio.IncompleteReadError, asyncio.CancelledError, ConnectionError):
         try:
             while head := await reader.readuntil(b"\r\n\r\n"):
                 length = re.search(rb"(?i)content-length: (\d+)", head)

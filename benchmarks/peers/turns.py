@@ -33,8 +33,9 @@ class Conversation:
             self.samples[measure, mark].append(figure)
 
     def sample_cold(self, worker, mark):
+        building = worker.ask("open", self.short_db if mark == 1 else self.long_db)
+        self.samples["start", None].append(1000 * (worker.imports.cpu + building.cpu))
         self.samples["cold", mark].append(self.turn(worker, mark))
-        self.samples["imports", None].append(1000 * worker.imports.cpu)
 
     def turn(self, worker, mark=None):
         """The milliseconds of CPU for a new thread's turn if `mark` is 1, else for the long thread's next."""
@@ -96,10 +97,10 @@ def report(talks, options):
         [[c.name, int(talk.figure("calls", 1)), *(_sent(talk, mark) for mark in marks)] for c, talk in talks.items()],
     )
     if "cold" in options.sections:
-        print("\nCPU in a new process, ms. A turn includes building the team and opening the database:")
+        print("\nCPU in a new process, ms:")
         print_table(
-            ["Library", "Imports", *(f"Turn {mark}" for mark in marks)],
-            [[c.name, t.figure("imports"), *(t.figure("cold", mark) for mark in marks)] for c, t in talks.items()],
+            ["Library", "Imports and building", *(f"Turn {mark}" for mark in marks)],
+            [[c.name, t.figure("start"), *(t.figure("cold", mark) for mark in marks)] for c, t in talks.items()],
         )
     if OURS in talks:
         yield from _against_peers(talks[OURS], {c: talk for c, talk in talks.items() if c is not OURS}, marks)

@@ -22,6 +22,9 @@ class Orders:
         self._contender = import_module(f"contenders.{module}")
         self._desk = cache(lambda db: self._opened.enter_context(self._contender.desk(db)))
 
+    def open(self, db):
+        self._desk(db)
+
     def turn(self, db, thread, number):
         check([self._desk(db).turn(thread, question(number))], 1)
 
