@@ -3,13 +3,16 @@
 import asyncio
 from collections.abc import Callable, Coroutine
 from queue import SimpleQueue
-from typing import Any, Generic, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypeVar
 
 from teamgraph.blocking import Job
 from teamgraph.state.errors import InvalidInput
 from teamgraph.state.events import Event
 
-RunT = TypeVar("RunT")
+if TYPE_CHECKING:
+    from teamgraph.run import Run
+
+RunT = TypeVar("RunT", bound="Run[Any, Any]")
 Start: TypeAlias = Callable[[Callable[[Event], None]], Coroutine[Any, Any, RunT]]
 
 
@@ -40,6 +43,20 @@ class Stream(Generic[RunT]):
         self._events.put(None)
         _ = self.run  # raises what the run raised
         raise StopIteration
+
+    def watch(self, *, replies: bool = True) -> RunT:
+        """Print the events as they come, in a terminal or a notebook, and return the run.
+
+        Args:
+            replies: Whether to print what the agents say to the user.
+        """
+        from teamgraph.cli.display import progress, show_standing
+
+        with progress(replies) as show:
+            for event in self:
+                show(event)
+        show_standing(self.run)
+        return self.run
 
     @property
     def run(self) -> RunT:
@@ -82,6 +99,15 @@ class AsyncStream(Generic[RunT]):
         self._events.put_nowait(None)
         _ = self.run  # raises what the run raised
         raise StopAsyncIteration
+
+    async def watch(self, *, replies: bool = True) -> RunT:
+        from teamgraph.cli.display import progress, show_standing
+
+        with progress(replies) as show:
+            async for event in self:
+                show(event)
+        show_standing(self.run)
+        return self.run
 
     @property
     def run(self) -> RunT:

@@ -1,5 +1,8 @@
 """Shows a run: its events as they come, what it waits for, and what it used."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from teamgraph.cli.terminal import as_json, one_line, say, table
@@ -16,15 +19,26 @@ BRIEF = 200
 
 def follow(stream: "Stream[Run[Any, Any]]", *, replies: bool = True) -> "Run[Any, Any]":
     """Show the events of a run until it ends, with or without the text of its replies."""
-    printer = _Printer()
+    with progress(replies) as show, stream:
+        for event in stream:
+            show(event)
+    return stream.run
+
+
+@contextmanager
+def progress(replies: bool) -> Iterator[Callable[[events.Event], None]]:
+    """Gives what shows an event. However the block ends, it leaves no line unfinished."""
+    printer = _Printer(replies)
     try:
-        with stream:
-            for event in stream:
-                if replies or not isinstance(event, events.Token | events.Answered):
-                    printer.show(event)
+        yield printer.show
     finally:
         printer.end_line()
-    return stream.run
+
+
+def show_standing(run: "Run[Any, Any]") -> None:
+    for item in run.pending:
+        show_pending(item)
+    show_ending(run)
 
 
 def show_pending(item: Pending) -> None:
@@ -51,11 +65,18 @@ def show_ending(run: "Run[Any, Any]") -> None:
 
 def show_usage(usage: Usage) -> None:
     def row(name: str, used: Usage) -> list[Any]:
-        about, cost = "~" * used.estimated, "unknown" if used.cost is None else f"${used.cost:.4f}"
-        return [name, used.calls, f"{about}{used.input_tokens}", f"{about}{used.output_tokens}", cost]
+        about = "~" * used.estimated
+        return [name, used.calls, f"{about}{used.input_tokens}", f"{about}{used.output_tokens}", money(used.cost)]
 
     rows = [*(row(agent, used) for agent, used in usage.by_agent.items()), row("total", usage)]
     table(["agent", "calls", "tokens in", "tokens out", "cost"], rows)
+
+
+def money(cost: Decimal | None) -> str:
+    """Neither an unknown cost nor a tiny one reads as zero."""
+    if cost is None:
+        return "unknown"
+    return "<$0.0001" if 0 < cost < Decimal("0.0001") else f"${cost:.4f}"
 
 
 def call_text(tool: str, args: dict[str, Any]) -> str:
@@ -65,14 +86,15 @@ def call_text(tool: str, args: dict[str, Any]) -> str:
 class _Printer:
     """Only the conversation's own text is streamed: that of parallel workers would be interleaved."""
 
-    def __init__(self) -> None:
+    def __init__(self, replies: bool) -> None:
+        self._replies = replies
         self._said: list[str] = []
 
     def show(self, event: events.Event) -> None:
         match event:
-            case events.Token(task=None):
+            case events.Token(task=None) if self._replies:
                 self._write(event.agent, event.text)
-            case events.Answered(task=None):
+            case events.Answered(task=None) if self._replies:
                 if "".join(self._said).strip() != event.text.strip():
                     self.end_line()
                     self._write(event.agent, event.text)

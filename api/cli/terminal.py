@@ -5,6 +5,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from rich.cells import cell_len, set_cell_size
@@ -12,17 +13,27 @@ from rich.console import Console
 
 from teamgraph.state.errors import InvalidInput
 
-_OUT, _ERR = (Console(stderr=e, markup=False, emoji=False, highlight=False, soft_wrap=True) for e in (False, True))
+# In a notebook too this is a stream of text: Rich would make an output of each piece of a line.
+_OUT, _ERR = (
+    Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True, force_jupyter=False)
+    for stderr in (False, True)
+)
 # Control characters but for tab and newline, the marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def say(text: str = "", style: str | None = None, *, end: str = "\n", stderr: bool = False) -> None:
-    safe = _UNSAFE.sub(lambda match: _escaped(match[0]), text.replace("\r\n", "\n"))
+    console = _ERR if stderr else _OUT
+    safe = harmless(text).encode(console.encoding, "backslashreplace").decode(console.encoding)
     if style or stderr:
-        (_ERR if stderr else _OUT).print(safe, style=style, end=end)
+        console.print(safe, style=style, end=end)
     else:  # Rich would turn tabs into spaces, and is slow over a long listing
         print(safe, end=end, flush=True)
+
+
+def harmless(text: str) -> str:
+    """The text with all that could hide or rearrange it spelled out."""
+    return _UNSAFE.sub(lambda match: _escaped(match[0]), text.replace("\r\n", "\n"))
 
 
 def one_line(value: Any) -> str:
@@ -31,8 +42,12 @@ def one_line(value: Any) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else _escaped(c) for c in text)
 
 
-def as_json(value: Any, *, ensure_ascii: bool = False) -> str:
-    return json.dumps(value, ensure_ascii=ensure_ascii, default=_jsonable)
+def as_json(value: Any, *, ensure_ascii: bool = False, indent: int | None = None) -> str:
+    dumps = partial(json.dumps, ensure_ascii=ensure_ascii, indent=indent, default=_jsonable)
+    try:
+        return dumps(value)
+    except TypeError:  # a key that JSON cannot hold, such as a date
+        return dumps(_jsonable(value))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
