@@ -47,6 +47,11 @@ class Run(Generic[StateT, OutputT]):
         """The whole thread's log."""
         return self.state.messages
 
+    def _repr_html_(self) -> str:
+        from teamgraph.traces.notebook import run_html
+
+        return run_html(self)
+
 
 def describe(
     record: RunRecord, values: Values, schema: StateSchema[Any], outputs: Mapping[str, type[BaseModel]], agent: str
