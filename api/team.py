@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable, Coroutine, Mapping
 from datetime import timedelta
-from functools import partial
+from functools import cached_property, partial
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Generic, get_origin
 from uuid import NAMESPACE_URL, uuid4, uuid5
@@ -44,6 +44,8 @@ from teamgraph.state.team_state import TeamState
 from teamgraph.stream import AsyncStream, Start, Stream
 
 if TYPE_CHECKING:
+    from teamgraph.fleet import Submission
+    from teamgraph.fleet.submitting import Submitter
     from teamgraph.traces import Trace
 
 DEFAULT_DB = "sqlite:///teamgraph.db"
@@ -66,6 +68,7 @@ class Team(Generic[StateT, OutputT, DepsT]):
         lease_seconds: How long after its last heartbeat a runner on another host, or a frozen one, is replaced.
         app: Teams in one database share their memories if they have the same name here.
         embeddings: Any LangChain `Embeddings`. With it, memories are also found by meaning.
+        queue: Where `submit` puts work, and workers find it. By default it is named after the team's wiring.
     """
 
     def __init__(
@@ -82,6 +85,7 @@ class Team(Generic[StateT, OutputT, DepsT]):
         lease_seconds: float = 15,
         app: str = "default",
         embeddings: Embeddings | None = None,
+        queue: str | None = None,
     ) -> None:
         if not isinstance(guardrails, Guardrails):
             raise SetupError(
@@ -89,6 +93,7 @@ class Team(Generic[StateT, OutputT, DepsT]):
             )
         if not lease_seconds >= 1:
             raise SetupError(f"lease_seconds must be at least 1, not {lease_seconds!r}.")
+        self._queue = None if queue is None else check_name(queue, "A queue's name")
         self._models = Models(model, prices or {})
         self._roster, schema = Roster(entry, others, self._models), StateSchema(state)
         self._deps_type = get_origin(deps_type) or deps_type
@@ -178,6 +183,44 @@ class Team(Generic[StateT, OutputT, DepsT]):
     def astream(self, input: Input | None = None, **options: Any) -> AsyncStream[Run[StateT, OutputT]]:
         return AsyncStream(self._either(input, options))
 
+    def submit(
+        self,
+        input: Input,
+        *,
+        thread: str | None = None,
+        user: str | None = None,
+        key: str | None = None,
+        abandon: bool = False,
+        state: Mapping[str, Any] | None = None,
+    ) -> "Submission[StateT, OutputT]":
+        """Have a worker `run` this after the thread's earlier messages. It is stored when this returns."""
+        record = self._record(input, thread, user, key, state)
+        return self._submitter.message(record, abandon)
+
+    async def asubmit(self, input: Input, **options: Any) -> "Submission[StateT, OutputT]":
+        return await asyncio.to_thread(self.submit, input, **options)
+
+    def submit_resume(
+        self,
+        thread: str,
+        answers: Mapping[str, Answer] | None = None,
+        *,
+        limits: Limits | None = None,
+        by: str | None = None,
+    ) -> "Submission[StateT, OutputT]":
+        """Have a worker `resume` the thread's last run, ahead of the messages that wait."""
+        answers, given = self._checked(answers, limits)
+        return self._submitter.resume(thread, answers, by, given)
+
+    async def asubmit_resume(
+        self, thread: str, answers: Mapping[str, Answer] | None = None, **options: Any
+    ) -> "Submission[StateT, OutputT]":
+        return await asyncio.to_thread(self.submit_resume, thread, answers, **options)
+
+    def submission(self, id: str) -> "Submission[StateT, OutputT]":
+        """The handle that `submit` or `submit_resume` returned, in whichever process."""
+        return self._submitter.find(id)
+
     def get(self, thread: str) -> Run[StateT, OutputT]:
         """The thread's last run, as it stands."""
         snapshot = self.checkpointer.database.read(lambda connection: self._snapshots.take(connection, thread))
@@ -218,7 +261,9 @@ class Team(Generic[StateT, OutputT, DepsT]):
 
     def delete(self, thread: str) -> None:
         """Delete the thread with all that it owns."""
-        self.checkpointer.database.read(lambda connection: self.checkpointer.runs.known_row(connection, thread))
+        read, runs = self.checkpointer.database.read, self.checkpointer.runs
+        if not getattr(read(partial(runs.thread_row, thread=thread)), "updated_at", 0):  # it may have no run yet
+            read(partial(runs.known_row, thread=thread))
         self.checkpointer.delete_thread(thread)
 
     def shelf(self, thread: str) -> ThreadShelf:
@@ -282,6 +327,13 @@ class Team(Generic[StateT, OutputT, DepsT]):
         state: Mapping[str, Any] | None = None,
     ) -> Callable[[Listener], Coroutine[Any, Any, Run[StateT, OutputT]]]:
         """Check the arguments now, and return what starts the run."""
+        record = self._record(input, thread, user, key, state)
+        self._check_deps(deps)
+        return partial(self._runner.begin, record, deps, abandon)
+
+    def _record(
+        self, input: Input, thread: str | None, user: str | None, key: str | None, state: Mapping[str, Any] | None
+    ) -> RunRecord:
         for name, what in (thread, "A thread id"), (user, "A user"), (key, "A key"):
             if name is not None:
                 check_name(name, what)
@@ -290,9 +342,7 @@ class Team(Generic[StateT, OutputT, DepsT]):
         if state:
             self._crew.schema.check(state)
             detail["state"] = dict(state)
-        self._check_deps(deps)
-        record = RunRecord(thread, admission.new_run_id(), user, key, detail=detail)
-        return partial(self._runner.begin, record, deps, abandon)
+        return RunRecord(thread, admission.new_run_id(), user, key, detail=detail)
 
     def _resume(
         self,
@@ -302,14 +352,28 @@ class Team(Generic[StateT, OutputT, DepsT]):
         limits: Limits | None = None,
         by: str | None = None,
     ) -> Callable[[Listener], Coroutine[Any, Any, Run[StateT, OutputT]]]:
+        answers, given = self._checked(answers, limits)
+        self._check_deps(deps)
+        return partial(self._runner.resume, thread, answers, by, given, deps)
+
+    def _checked(
+        self, answers: Mapping[str, Answer] | None, limits: Limits | None
+    ) -> tuple[dict[str, Answer], dict[str, Any]]:
         if not isinstance(answers, Mapping | None):
             raise InvalidAnswer(
                 f"answers must map pending ids to answers, as in {{run.pending[0].id: approve()}}, not {answers!r:.60}."
             )
         if limits is not None:
             self._check_limits(limits)
-        self._check_deps(deps)
-        return partial(self._runner.resume, thread, dict(answers or {}), by, limits.given if limits else {}, deps)
+        return dict(answers or {}), limits.given if limits else {}
+
+    @cached_property
+    def _submitter(self) -> "Submitter":
+        from teamgraph.fleet.queue import Queue, default_name
+        from teamgraph.fleet.submitting import Submitter
+
+        name = self._queue or default_name(self._crew.remembering.app, self._crew.shape)
+        return Submitter(Queue(self.checkpointer, name), self._snapshots)
 
     def _either(self, input: Input | None, options: dict[str, Any]) -> Start[Any]:
         if input is None and "thread" not in options:

@@ -1,0 +1,185 @@
+"""A worker process: DBOS hands it jobs, while it shows that it is alive and looks after the others' work."""
+
+import logging
+import os
+import signal
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from contextvars import Context
+from threading import Event, current_thread, main_thread
+from typing import TYPE_CHECKING, Any
+
+from teamgraph.blocking import Job
+from teamgraph.checkpoints import liveness
+from teamgraph.checkpoints.submissions import UnknownSubmission
+from teamgraph.fleet.queue import APPLICATION, VERSION, WORKFLOW, Queue, job_queue
+from teamgraph.fleet.turns import DRAINED, Turns
+from teamgraph.fleet.upkeep import Upkeep
+from teamgraph.state.errors import InvalidInput, SetupError, StorageError, explain, needing_extra
+
+with needing_extra("distributed", "A fleet"):
+    from dbos import DBOS, DBOSPortableJSONSerializer
+
+if TYPE_CHECKING:
+    from teamgraph.team import Team
+
+log = logging.getLogger("teamgraph.fleet")
+MAX_CONCURRENCY = 2_000
+POLL_SECONDS, SWEEP_SECONDS = 0.05, 0.25
+TAKEOVERS = 5
+"""A job that has outlived so many workers may be what kills them. It is put aside for a while."""
+
+
+def work(team: "Team[Any, Any, Any]", *, deps: Any = None, concurrency: int = 50, target: str | None = None) -> None:
+    """Serve the team's queue until SIGTERM or Ctrl+C, and then hand its runs over at their next step.
+
+    Args:
+        deps: For every run.
+        concurrency: How many threads each worker of this queue serves at once. The worker started last decides.
+        target: Where the team is defined. It tells two teams apart whose queues have the same default name.
+    """
+    if not (isinstance(concurrency, int) and 1 <= concurrency <= MAX_CONCURRENCY):
+        raise InvalidInput(f"concurrency must be from 1 to {MAX_CONCURRENCY:,}, not {concurrency!r}.")
+    if current_thread() is not main_thread():
+        raise SetupError("work() must be called on the main thread, where signals arrive.")
+    if os.environ.get("DBOS__CLOUD") == "true":
+        raise SetupError("Unset DBOS__CLOUD: it would connect this worker to DBOS's hosted service.")
+    team._check_deps(deps)
+    queue, runner = team._submitter.queue, team._runner
+    turns, target = Turns(queue, runner, deps), None if team._queue else target
+    _look_around(queue, target)
+    with (
+        _stopping_on_signals(turns.draining),
+        _heartbeat(queue, target, runner.lease_seconds) as steady,
+        _taking_jobs(turns, concurrency) as schema,
+    ):
+        log.info("Serving the queue %r, up to %d threads at once.", queue.name, concurrency)
+        upkeep = Upkeep(queue, schema, runner.lease_seconds)
+        while not turns.draining.is_set():
+            try:
+                upkeep.sweep(take_over=steady.is_set())
+            except Exception as error:
+                log.warning("Could not look after the queue: %s", explain(error))
+            time.sleep(SWEEP_SECONDS)  # a signal handler that sets an event would deadlock with a wait on it
+        log.info("Handing %d runs over at their next step.", len(runner.running))
+
+
+def _look_around(queue: Queue, target: str | None) -> None:
+    alive = queue.workers.alive()
+    for other in alive:
+        if other.queue == queue.name and target and other.target not in (None, target):
+            raise SetupError(
+                f"{target} is wired like {other.target}, which has a worker on this database, so they would take "
+                "each other's work. Give each a name of its own: Team(..., queue='name')."
+            )
+    served = {queue.name, *(other.queue for other in alive)}
+    for name, count in queue.database.glance(queue.submissions.queues).items():
+        if name not in served:
+            log.warning(
+                "The queue %r has %d submissions and no worker. If they are this team's, build it with queue=%r.",
+                *(name, count, name),
+            )
+
+
+@contextmanager
+def _stopping_on_signals(stop: Event) -> Iterator[None]:
+    """A second signal ends the process at once, which to the others is a crash."""
+    before = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)}
+
+    def on_signal(*_: object) -> None:
+        for number in before:
+            signal.signal(number, signal.SIG_DFL)
+        stop.set()
+
+    for number in before:
+        signal.signal(number, on_signal)
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
+def _heartbeat(queue: Queue, target: str | None, seconds: float) -> Iterator[Event]:
+    """The event is clear for a while after a gap: if the database was away, the others have been silent too."""
+    steady, ended = Event(), Event()
+
+    def keep_beating() -> None:
+        last = time.monotonic()
+        while not ended.wait(seconds / 3):
+            steady.clear()
+            with suppress(StorageError):
+                queue.workers.beat(queue.name, target, seconds)
+                if time.monotonic() - last < seconds * 2 / 3:
+                    steady.set()
+                last = time.monotonic()
+
+    queue.workers.beat(queue.name, target, seconds)
+    steady.set()
+    with ThreadPoolExecutor(1, "teamgraph-heartbeat") as thread:
+        thread.submit(keep_beating)
+        try:
+            yield steady
+        finally:
+            ended.set()
+    with suppress(StorageError):
+        queue.workers.leave()
+
+
+@contextmanager
+def _taking_jobs(turns: Turns, concurrency: int) -> Iterator[str]:
+    queue, runner = turns.queue, turns.runner
+    schema, engine = queue.workers.choose_jobs_schema(), queue.workers.engine_for_jobs(runner.lease_seconds)
+    DBOS(
+        config={
+            "name": APPLICATION,
+            "application_version": VERSION,
+            "executor_id": liveness.this_process(),
+            "system_database_engine": engine,
+            "dbos_system_schema": schema,
+            "serializer": DBOSPortableJSONSerializer(),
+            "use_listen_notify": False,  # a pooler would not keep it
+            "enable_otlp": False,
+            "log_level": "ERROR",
+        }
+    )
+    try:
+        DBOS.workflow(name=WORKFLOW, max_recovery_attempts=TAKEOVERS)(_job(turns))
+        DBOS.listen_queues([name := job_queue(queue.name)])
+        DBOS.launch()
+        DBOS.register_queue(
+            name,
+            partition_concurrency=1,
+            worker_concurrency=concurrency,
+            polling_interval_sec=POLL_SECONDS,
+            on_conflict="always_update",
+        )
+        queue.workers.announce(schema)
+        yield schema
+    finally:
+        turns.draining.set()
+        with ThreadPoolExecutor(1) as thread:  # DBOS stops taking jobs, and waits for those that it has
+            ending = thread.submit(DBOS.destroy, destroy_registry=True, workflow_completion_timeout_sec=86_400)
+            while not ending.done():
+                runner.drain(DRAINED)  # again and again, for a run that was just beginning
+                wait([ending], 0.02)
+        engine.dispose()
+
+
+def _job(turns: Turns) -> Callable[[str], None]:
+    def serve_thread(submission: str) -> None:
+        try:
+            # In an empty context, so that tools do not find themselves inside a DBOS workflow.
+            Context().run(Job, turns.serve(submission)).result()
+        except UnknownSubmission:  # its thread was deleted
+            return
+        except BaseException as error:
+            log.error(
+                "The thread of submission %s cannot go on, and will be tried again: %s", submission, explain(error)
+            )
+            raise RuntimeError("See the worker's log.") from None  # DBOS stores it, and it could quote a message
+
+    return serve_thread

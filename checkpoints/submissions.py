@@ -1,0 +1,263 @@
+"""The messages and answers that were submitted for a worker. PostgreSQL only.
+
+They are kept beside their thread, not in the queue, so that they are encrypted like it and deleted with it.
+Every change is made in a transaction that has locked the thread. It raises if the submission is gone, which undoes
+the row that locking a deleted thread has made.
+"""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Connection,
+    Double,
+    Executable,
+    ForeignKey,
+    Identity,
+    Index,
+    MetaData,
+    Row,
+    Table,
+    bindparam,
+    delete,
+    exists,
+    func,
+    select,
+    update,
+)
+
+from teamgraph.checkpoints import admission, engines
+from teamgraph.checkpoints.columns import Key, Sealed
+from teamgraph.checkpoints.database import Transaction
+from teamgraph.checkpoints.runs import RunRecord, Runs, status_of
+from teamgraph.state.errors import InvalidAnswer, InvalidInput, TeamError, WrongUser, choices
+
+KEPT_SECONDS = 7 * 86_400
+"""How long a closed submission can still be found by its id."""
+
+
+class UnknownSubmission(TeamError, LookupError):
+    """The database holds no such submission."""
+
+    def __init__(self, id: str) -> None:
+        super().__init__(f"There is no submission {id!r}. It goes with its thread, or a week after it has ended.")
+
+
+@dataclass(frozen=True)
+class Item:
+    """A message, which names its run by `key`, or a resume, which names it by `run`."""
+
+    id: str
+    thread: str
+    queue: str
+    key: str | None = None
+    run: str | None = None
+    data: dict[str, Any] = field(default_factory=dict)
+    """The arguments while it is open. Once it is closed, the error that refused it, if any."""
+    closed: bool = False
+
+
+class Submissions:
+    def __init__(self, runs: Runs) -> None:
+        self.runs, self.database, self.tables = runs, runs.database, runs.tables
+        threads, self.now = self.tables.threads, engines.clock(self.database.engine)
+        self.table = table = Table(
+            self.tables.prefix + "submissions",
+            MetaData(schema=self.tables.schema),
+            Column("id", Key, primary_key=True),
+            Column("thread", threads.c.thread.type, ForeignKey(threads.c.thread, ondelete="CASCADE"), nullable=False),
+            Column("position", BigInteger, Identity()),
+            Column("queue", Key, nullable=False),
+            Column("key", threads.c.thread.type),
+            Column("run", Key),
+            Column("data", Sealed(self.tables.cipher), nullable=False),
+            Column("wake_at", Double),  # set while the thread has no job in the queue
+            Column("needs_answers", Boolean),
+            Column("closed_at", Double),
+        )
+        self._is_open, order = table.c.closed_at.is_(None), (table.c.run.is_(None), table.c.position)  # resumes first
+        Index(f"{table.name}_key", table.c.thread, table.c.key, unique=True)
+        Index(f"{table.name}_open", table.c.thread, *order, postgresql_where=self._is_open)
+        Index(f"{table.name}_held", table.c.queue, postgresql_where=table.c.wake_at.is_not(None))
+        Index(f"{table.name}_closed", table.c.closed_at, postgresql_where=~self._is_open)
+        self._by_id = select(table).where(table.c.id == bindparam("id"))
+        self._outline = self._by_id.with_only_columns(*table.c["thread", "wake_at", "closed_at"])
+        self._open = select(table).where(table.c.thread == bindparam("thread"), self._is_open).order_by(*order)
+        self._first = self._open.limit(1)
+        self._first_outline = self._first.with_only_columns(table.c.id, table.c.queue)
+        self._insert = engines.upsert(self.database.engine, table, replace=True, keep="position")
+        self._change = update(table).where(table.c.id == bindparam("which"), self._is_open)
+        self._close = self._change.values(closed_at=self.now, wake_at=None, data=bindparam("ending"))
+
+    def create(self, *others: Table) -> None:
+        """Make the table, if this database has not been used with a fleet yet."""
+
+        def work(transaction: Transaction) -> None:
+            connection = transaction.flushed()
+            connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(b"teamgraph migrations"))))
+            for table in self.table, *others:
+                table.create(connection, checkfirst=True)
+
+        self.database.write_alone([], work)
+
+    def get(self, connection: Connection, id: str) -> Item:
+        return self._item(_one(connection, self._by_id, id))
+
+    def thread_of(self, connection: Connection, id: str) -> str:
+        return str(_one(connection, self._outline, id).thread)
+
+    def is_closed(self, connection: Connection, id: str) -> bool:
+        return _one(connection, self._outline, id).closed_at is not None
+
+    def first(self, connection: Connection, thread: str) -> Item | None:
+        """What the thread takes next."""
+        row = connection.execute(self._first, {"thread": thread}).first()
+        return self._item(row) if row else None
+
+    def peek(self, connection: Connection, thread: str) -> Row[Any] | None:
+        """The id and the queue of `first`."""
+        return connection.execute(self._first_outline, {"thread": thread}).first()
+
+    def resumes(self, connection: Connection, thread: str) -> list[Item]:
+        """The open ones."""
+        query = self._open.where(self.table.c.run.is_not(None))
+        return [self._item(row) for row in connection.execute(query, {"thread": thread})]
+
+    def run_of(self, connection: Connection, item: Item) -> RunRecord | None:
+        """None until a message has begun its run."""
+        runs, thread = self.tables.runs, self.runs.thread_row(connection, item.thread)
+        assert thread is not None
+        if item.key:
+            return self.runs.by_key(connection, thread, item.key)
+        if item.run == thread.run:
+            return self.runs.current(connection, thread)
+        row = connection.execute(select(runs).where(runs.c.thread == item.thread, runs.c.id == item.run)).one()
+        return self.runs._record(connection, thread, row.id, row, row.status)
+
+    def is_last(self, connection: Connection, item: Item) -> bool:
+        """Whether the item's run is still the thread's last."""
+        row = self.runs.thread_row(connection, item.thread)
+        return row is not None and (row.key == item.key if item.key else row.run == item.run)
+
+    def unfinished(self, connection: Connection, thread: str) -> tuple[RunRecord | None, bool]:
+        """The thread's last run unless it is done, and whether it has a `cancel` that no holder saw."""
+        row = self.runs.thread_row(connection, thread)
+        if not (row and row.run) or row.status == "done":
+            return None, False
+        return self.runs.current(connection, row), row.cancel and status_of(row) == "crashed"
+
+    def add_message(self, transaction: Transaction, item: Item) -> tuple[str, bool]:
+        """Returns the submission's id, which is an earlier one's if that has the key, and whether it needs a job."""
+        connection, table, threads, user = transaction.flushed(), self.table, self.tables.threads, item.data["user"]
+        row, ahead = self.runs.thread_row(connection, item.thread), self._ahead(connection, item)
+        assert row is not None  # every write creates its thread's row
+        admission.check_owner(row, user)
+        if user and not row.owner:  # from now on, so that `erase_user` finds it
+            if ahead:
+                raise WrongUser(f"Thread {item.thread!r} was begun with no user, so it cannot belong to {user!r}.")
+            connection.execute(update(threads).where(threads.c.thread == item.thread).values(owner=user))
+        if item.key != item.id or ahead:
+            same = select(table).where(table.c.thread == item.thread, table.c.key == item.key)
+            if earlier := connection.execute(same).first():
+                run = self.run_of(connection, item)
+                if earlier.closed_at is None or (run and run.status not in ("failed", "crashed")):
+                    return earlier.id, False
+                item = Item(earlier.id, item.thread, item.queue, item.key, data=item.data)  # the caller tries again
+        self._put(connection, item)
+        return item.id, not ahead
+
+    def add_resume(self, transaction: Transaction, item: Item) -> tuple[str, bool]:
+        self._ahead(connection := transaction.flushed(), item)
+        self.runs.known_row(connection, item.thread)
+        for other in self.resumes(connection, item.thread):
+            if other.id != item.id and (twice := other.data["answers"].keys() & item.data["answers"].keys()):
+                raise InvalidAnswer(f"{choices(twice)} was answered already, in submission {other.id!r}.")
+        self._put(connection, item)
+        return item.id, True  # messages that are held have no job
+
+    def close(self, transaction: Transaction, item: Item, refusal: TeamError | None = None) -> None:
+        """The arguments are dropped: the run has them now."""
+        ending = {"error": type(refusal).__name__, "reason": str(refusal)} if refusal else {}
+        was_held = _one(connection := transaction.flushed(), self._outline, item.id).wake_at is not None
+        connection.execute(self._close, {"which": item.id, "ending": self.runs.codec.dumps(ending, "submission")})
+        if was_held:  # then it was served by a worker that had lost its job, and that nobody would take over from
+            self.hold(transaction, item.id)
+
+    def cancel(self, transaction: Transaction, id: str) -> None:
+        item = self.get(connection := transaction.flushed(), id)
+        run, row = self.run_of(connection, item), self.runs.thread_row(connection, item.thread)
+        assert row is not None
+        if run is None and not item.closed:  # a worker that is about to begin it finds this run by its key
+            stopped = RunRecord(item.thread, admission.new_run_id(), row.owner, item.key, "stopped")
+            stopped.detail["reason"] = "cancelled"
+            self.runs.save_run(transaction, stopped)
+        live = run and run.id == row.run and admission.cancel(transaction, self.runs, item.thread)
+        if not (live and item.key):  # a message stays open until its run has stopped, in case its worker is dead
+            self.close(transaction, item)
+
+    def hold(self, transaction: Transaction, id: str, *, seconds: float = 0, needs_answers: bool = False) -> None:
+        """Leave the submission's thread without a job until it is free, and `seconds` have passed."""
+        thread = self.thread_of(connection := transaction.flushed(), id)
+        if first := self.peek(connection, thread):
+            held = self._change.values(wake_at=self.now + seconds, needs_answers=needs_answers and first.id == id)
+            connection.execute(held, {"which": first.id})
+
+    def due(self, connection: Connection, queue: str) -> Sequence[Row[str, str]]:
+        """The id and thread of what is held, but need not be."""
+        table, threads, journal = self.table, self.tables.threads, self.tables.journal
+        busy = exists().where(threads.c.thread == table.c.thread, threads.c.epoch.is_not(None))
+        asks = exists().where(journal.c.thread == table.c.thread, journal.c.pending.is_not(None))
+        query = select(table.c.id, table.c.thread).where(
+            table.c.queue == queue,
+            table.c.wake_at <= self.now,
+            ~(table.c.needs_answers & asks),
+            ~busy.where(threads.c.expires_at > self.now),
+        )
+        return connection.execute(query.limit(500)).all()
+
+    def wake(self, transaction: Transaction, id: str) -> bool:
+        """False if another worker was quicker."""
+        woken = self._change.where(self.table.c.wake_at.is_not(None)).values(wake_at=None)
+        self.thread_of(connection := transaction.flushed(), id)
+        return bool(connection.execute(woken, {"which": id}).rowcount)
+
+    def queues(self, connection: Connection) -> dict[str, int]:
+        """How many submissions are open in each queue."""
+        query = select(self.table.c.queue, func.count()).where(self._is_open).group_by(self.table.c.queue)
+        return dict(connection.execute(query).all())
+
+    def forget_old(self, connection: Connection) -> None:
+        """A thread with open ones keeps them all, since its job may name any."""
+        table, other = self.table, self.table.alias()
+        working = exists().where(other.c.thread == table.c.thread, other.c.closed_at.is_(None))
+        cutoff = select(self.now - KEPT_SECONDS).scalar_subquery()  # computed once, so that the index is used
+        old = select(table.c.id).where(table.c.closed_at < cutoff, ~working).with_for_update(skip_locked=True)
+        connection.execute(delete(table).where(table.c.id.in_(old.limit(10_000))))
+
+    def _ahead(self, connection: Connection, item: Item) -> bool:
+        row = self.peek(connection, item.thread)
+        if row and row.queue != item.queue:
+            raise InvalidInput(
+                f"Thread {item.thread!r} has work waiting in the queue {row.queue!r}, and this team's is "
+                f"{item.queue!r}. If it is the same team, build it with queue={row.queue!r}."
+            )
+        return row is not None
+
+    def _put(self, connection: Connection, item: Item) -> None:
+        row = {name: getattr(item, name) for name in ("id", "thread", "queue", "key", "run")}
+        connection.execute(self._insert, row | {"data": self.runs.codec.dumps(item.data, "input")})
+
+    def _item(self, row: Row[Any]) -> Item:
+        data = self.runs.codec.loads(row.data)
+        return Item(row.id, row.thread, row.queue, row.key, row.run, data, row.closed_at is not None)
+
+
+def _one(connection: Connection, query: Executable, id: str) -> Row[Any]:
+    if (row := connection.execute(query, {"id": id}).first()) is None:
+        raise UnknownSubmission(id)
+    return row
