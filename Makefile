@@ -3,19 +3,26 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCE := api apps checkpoints graphs nodes state
 
-.PHONY: demo test lint check format live bench
+# uv compiles nothing as it installs, so without this every process would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint bytecode check format live bench
 
 demo: $(VENV)/.installed
 	$(BIN)/teamgraph demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	cd $(VENV) && bin/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir $(CURDIR)/.mypy_cache
 	$(BIN)/lint-imports
+
+# Compiles what the tests import, once and not in each worker. CI does it while mypy has the other core.
+bytecode: $(VENV)/.installed-dev
+	$(BIN)/pytest --collect-only >/dev/null || true
 
 check: lint test
 
@@ -34,14 +41,23 @@ bench: $(VENV)/.installed-dev
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
+$(BIN)/uv: | $(BIN)/python
+	$(BIN)/pip install --quiet uv
+
 # A strict editable install links each file, so a folder that gains or loses one needs a new install.
 LAYOUT := pyproject.toml $(shell find $(SOURCE) -type d -not -name __pycache__)
-INSTALL := $(BIN)/pip install --quiet --config-settings editable_mode=strict --editable
+EDITABLE := --quiet --config-settings editable_mode=strict --editable
 
-$(VENV)/.installed: $(LAYOUT) | $(BIN)/python
-	$(INSTALL) .
+# uv is many times quicker than pip, and is given pip's index. Where it needs more of pip's settings, pip takes over.
+PIP_INDEX = $(BIN)/pip config list | sed -n "s/^[^=]*\.index-url='\(.*\)'$$/\1/p" | head -1
+install = index=$$($(PIP_INDEX)); \
+	env $${index:+"UV_DEFAULT_INDEX=$$index"} $(BIN)/uv pip install --python $(BIN)/python $(EDITABLE) $(1) \
+	|| $(BIN)/pip install $(EDITABLE) $(1)
+
+$(VENV)/.installed: $(LAYOUT) | $(BIN)/uv
+	$(call install,.)
 	touch $@
 
-$(VENV)/.installed-dev: $(LAYOUT) | $(BIN)/python
-	$(INSTALL) '.[dev]'
+$(VENV)/.installed-dev: $(LAYOUT) | $(BIN)/uv
+	$(call install,'.[dev]')
 	touch $@ $(VENV)/.installed

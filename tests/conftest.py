@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from support import postgres
+from support import collector, postgres
 
 KEPT = ("TEAMGRAPH_TEST_POSTGRES", "TEAMGRAPH_TEST_LIVE")
 REQUIRE_POSTGRES = os.environ.get("TEAMGRAPH_REQUIRE_POSTGRES") == "1"
@@ -19,6 +19,10 @@ os.environ.update(
     DO_NOT_TRACK="1",
 )
 os.environ.pop("LANGCHAIN_TRACING", None)
+
+
+def pytest_collection_finish():
+    collector.spare_imports()
 
 
 @pytest.fixture(scope="session")

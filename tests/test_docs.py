@@ -7,10 +7,18 @@ from pathlib import Path
 
 import pytest
 
+from support.processes import run_script
+
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\s*^```text\n(.*?)^```\n)?", re.DOTALL | re.MULTILINE)
 BREAK = "--- next example ---"
+
+
+def run_afresh(path):
+    """In an interpreter that has imported nothing, as a new user's has not."""
+    ran = subprocess.run([sys.executable, path], capture_output=True, text=True, check=False)
+    return ran.returncode, ran.stdout, ran.stderr
 
 
 @pytest.mark.parametrize(
@@ -19,9 +27,9 @@ BREAK = "--- next example ---"
 def test_examples_run_and_print_what_the_page_shows(page):
     examples = EXAMPLE.findall(page.read_text())
     Path("page.py").write_text(f"\nprint({BREAK!r})\n".join(code for code, _ in examples))
-    ran = subprocess.run([sys.executable, "page.py"], capture_output=True, text=True, check=False)
-    assert (ran.returncode, ran.stderr) == (0, "")
-    for printed, (code, shown) in zip(ran.stdout.split(f"{BREAK}\n"), examples, strict=True):
+    status, output, errors = (run_afresh if page.name == "README.md" else run_script)("page.py")
+    assert (status, errors) == (0, "")
+    for printed, (code, shown) in zip(output.split(f"{BREAK}\n"), examples, strict=True):
         assert printed == shown or not shown, code
 
 

@@ -26,10 +26,21 @@ def printed_by(name):
     return "".join(output.get("text", "") for output in outputs)
 
 
+def unchecked_notebooks():
+    """Those that no test runs by name."""
+    tests = "".join(path.read_text() for path in Path(__file__).parent.rglob("test_*.py"))
+    return sorted(path.name for path in NOTEBOOKS.glob("*.ipynb") if f'printed_by("{path.name}")' not in tests)
+
+
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.name)
 def test_a_notebook_is_stored_without_outputs(path):
     cells = nbformat.read(path, as_version=4).cells
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
+
+
+@pytest.mark.parametrize("name", unchecked_notebooks())
+def test_a_notebook_with_no_test_of_its_own_runs_without_an_error(name):
+    printed_by(name)
 
 
 def test_quickstart_with_a_scripted_model():

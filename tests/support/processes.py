@@ -3,12 +3,17 @@
 import asyncio
 import multiprocessing
 import os
+import runpy
 import signal
+import sys
 import tempfile
 import threading
 import time
 from contextlib import contextmanager
+from functools import cache
+from multiprocessing import forkserver
 from pathlib import Path
+from unittest.mock import patch
 
 from sqlalchemy import event
 
@@ -19,12 +24,21 @@ from teamgraph.testing import ScriptedModel, call
 
 PATIENCE = 90
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["pytest", "teamgraph.testing", "sqlalchemy.dialects.postgresql.psycopg", "psycopg"])
+CONTEXT.set_forkserver_preload(["support.preloaded"])
+
+
+@cache
+def _start_server():
+    """Python 3.11 does not hand `sys.path` to the server, which would then preload nothing, and not say so."""
+    path = filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
+    with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(path)):
+        forkserver.ensure_running()
 
 
 @contextmanager
 def child(target, *args):
-    process = CONTEXT.Process(target=target, args=args)
+    _start_server()
+    process = CONTEXT.Process(target=_in_environment, args=(dict(os.environ), target, args))
     process.start()
     try:
         yield process
@@ -32,6 +46,30 @@ def child(target, *args):
         process.kill()
         process.join()
         process.close()
+
+
+def _in_environment(environment, target, args):
+    os.environ.clear()
+    os.environ.update(environment)
+    target(*args)
+
+
+def run_script(path, *arguments):
+    """Like `python path arguments`, less the wait for imports. Returns the exit code, stdout and stderr."""
+    with tempfile.TemporaryDirectory() as folder:
+        outputs = Path(folder, "stdout"), Path(folder, "stderr")
+        with child(_script, [str(path), *arguments], outputs) as process:
+            process.join()
+            return process.exitcode, *(output.read_text() for output in outputs)
+
+
+def _script(argv, outputs):
+    for descriptor, output in enumerate(outputs, 1):
+        with output.open("w") as file:
+            os.dup2(file.fileno(), descriptor)
+    sys.argv, sys.path[0] = argv, str(Path(argv[0]).resolve().parent)
+    multiprocessing.set_start_method(None, force=True)
+    runpy.run_path(argv[0], run_name="__main__")
 
 
 def exit_code(process):
