@@ -1,0 +1,186 @@
+"""Keeps one connection to a server, on the background loop, so that callers on any loop or thread can share it."""
+
+import asyncio
+import atexit
+import os
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager, suppress
+from contextvars import Context
+from functools import cache
+from typing import Any, TypeAlias, TypeVar
+
+from fastmcp.client import Client
+from langchain.mcp import as_langchain_tool
+from mcp import types
+
+from teamgraph.blocking import Job
+from teamgraph.mcp import failures
+from teamgraph.mcp.transports import Opened, Streams, statuses
+from teamgraph.state.errors import SetupError
+
+CLOSE_SECONDS = 10
+
+T = TypeVar("T")
+Opener: TypeAlias = Callable[[], AbstractAsyncContextManager[Streams]]
+_open: set["Connection"] = set()
+
+
+class Connection:
+    """One session, from its start to its end. A task holds it, since streams must be closed by who opened them."""
+
+    client: Client[Opened]
+
+    def __init__(self, opener: Opener, seconds: float) -> None:
+        self.tools: list[types.Tool] = []
+        self.failure: str | None = "it was closed"
+        self._ready, self._ended = asyncio.Event(), False
+        self.task = asyncio.create_task(self._hold(opener, seconds), context=Context())
+        _open.add(self)
+        self.task.add_done_callback(self._forget)
+
+    @property
+    def is_over(self) -> bool:
+        return self._ended or (self.failure is None and self.client.transport.has_ended)
+
+    async def ready(self) -> None:
+        await self._ready.wait()
+
+    def end(self) -> None:
+        """Only once: a second cancellation would cut short the ending of the process."""
+        if not self._ended:
+            self._ended = True
+            self.task.cancel()
+
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        _open.discard(self)
+        self._ready.set()
+
+    async def _hold(self, opener: Opener, seconds: float) -> None:
+        statuses.set(seen := list[int]())
+        try:
+            async with opener() as streams:
+                self.client = Client(Opened(streams), log_handler=_ignore)
+                try:
+                    async with asyncio.timeout(seconds):
+                        await self.client.__aenter__()  # type: ignore[no-untyped-call]
+                        self.tools = await self.client.list_tools()
+                    self.failure = None
+                    self._ready.set()
+                    await asyncio.Future()
+                except Exception as error:
+                    late = isinstance(error, TimeoutError)
+                    self._fail(f"no answer within {seconds:g} seconds" if late else failures.reason(error, seen))
+                finally:
+                    await self.client.close()  # type: ignore[no-untyped-call]
+        except Exception as error:
+            self._fail(failures.reason(error, seen))
+
+    def _fail(self, why: str) -> None:
+        self._ended = True
+        if not self._ready.is_set():
+            self.failure = why
+            self._ready.set()
+
+
+class Link:
+    """The connection to one server, opened on demand and again after it is lost. Await its methods by `at_home`."""
+
+    def __init__(self, label: str, opener: Opener, seconds: float) -> None:
+        self.label, self._opener, self._seconds = label, opener, seconds
+        self._connection: Connection | None = None
+        self._doubted = False
+
+    async def tools(self) -> list[types.Tool]:
+        return (await self._connected()).tools
+
+    async def call(self, tool: types.Tool, args: dict[str, Any]) -> tuple[list[Any], Any]:
+        """The content blocks of the result, and its structured content."""
+        with suppress(failures.SessionEnded):
+            return await self._call(tool, args)
+        return await self._call(tool, args)
+
+    async def close(self) -> None:
+        if connection := self._own():
+            await _close([connection])
+
+    def drop(self) -> None:
+        """Close without waiting, from any thread."""
+        if connection := self._connection:
+            connection.task.get_loop().call_soon_threadsafe(connection.end)
+
+    async def _call(self, tool: types.Tool, args: dict[str, Any]) -> tuple[list[Any], Any]:
+        connection = await self._connected()
+        adapted: Any = await as_langchain_tool(tool, connection.client)
+        statuses.set(seen := list[int]())
+        try:
+            blocks, artifact = await adapted.coroutine(**args)
+            return blocks, artifact and artifact["structured_content"]
+        except asyncio.CancelledError:
+            self._doubted = True
+            raise
+        except Exception as error:
+            failure = failures.verdict(self.label, error, seen)
+        if isinstance(failure, failures.SessionEnded):
+            connection.end()
+        self._doubted |= isinstance(failure, failures.ConnectionLost)
+        raise failure  # outside the handler, or the core would judge it by what it wraps
+
+    async def _connected(self) -> Connection:
+        if self._doubted and (connection := self._own()) and not (connection.is_over or connection.failure):
+            await self._probe(connection)
+        self._doubted = False
+        if (connection := self._own()) is None or connection.is_over:
+            if connection:
+                connection.end()
+            connection = self._connection = Connection(self._opener, self._seconds)
+        await connection.ready()
+        if connection.failure:
+            raise failures.Unavailable(f"{self.label} is unavailable ({connection.failure}).")
+        return connection
+
+    async def _probe(self, connection: Connection) -> None:
+        """After a call that got no answer: one slow tool is no reason to lose the session, but a frozen server is."""
+        try:
+            async with asyncio.timeout(self._seconds):
+                await connection.client.list_tools()
+        except Exception:
+            connection.end()
+
+    def _own(self) -> Connection | None:
+        """Not one that a forked process has from its parent."""
+        connection = self._connection
+        return connection if connection and connection.task.get_loop() is asyncio.get_running_loop() else None
+
+
+async def at_home(work: Coroutine[Any, Any, T]) -> T:
+    future: Future[T] = asyncio.run_coroutine_threadsafe(work, _home(os.getpid()))
+    return await asyncio.wrap_future(future)
+
+
+@cache
+def _home(pid: int) -> asyncio.AbstractEventLoop:
+    async def here() -> asyncio.AbstractEventLoop:
+        return asyncio.get_running_loop()
+
+    try:
+        loop = Job(here()).result()
+    except SetupError:  # this is that loop
+        loop = asyncio.get_running_loop()
+
+    async def close_all() -> None:
+        await _close([connection for connection in _open if connection.task.get_loop() is loop])
+
+    atexit.register(lambda: os.getpid() == pid and Job(close_all()).result())
+    return loop
+
+
+async def _close(connections: list[Connection]) -> None:
+    for connection in connections:
+        connection.end()
+    if connections:
+        await asyncio.wait([connection.task for connection in connections], timeout=CLOSE_SECONDS)
+
+
+async def _ignore(message: Any) -> None:
+    """FastMCP would print the server's log messages."""

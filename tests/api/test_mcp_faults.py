@@ -1,0 +1,232 @@
+"""Servers that are unreachable, odd or broken."""
+
+import gc
+import json
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from support import mcp_rogue
+from support.talk import echo_results, scripted, then
+from teamgraph import Agent, InvalidInput, Limits, SetupError, retry
+from teamgraph.mcp import HttpServer, StdioServer
+from teamgraph.testing import call
+
+ROGUE = sys.executable, "-IS", mcp_rogue.__file__
+
+
+def outcome(tools, **args):
+    """What came of one call: the result that the model got, or the note of an unknown outcome."""
+    team, _ = scripted(
+        Agent("a", tools=tools), then(call(tools[0].name, **args), echo_results), limits=Limits(retries=1)
+    )
+    run = team.run("Hi")
+    return run.output or f"{run.pending[0].kind}: {run.pending[0].note}"
+
+
+def listing(**schemas):
+    tools = [{"name": name, "inputSchema": {"type": "object", **schema}} for name, schema in schemas.items()]
+    return StdioServer(*ROGUE, json.dumps(tools))
+
+
+def pid(act, **args):
+    return json.loads(act(**args))["pid"]
+
+
+def wait_until_gone(process):
+    while psutil.pid_exists(process):
+        time.sleep(0.01)
+
+
+@pytest.fixture
+def site():
+    with mcp_rogue.over_http() as site:
+        yield site
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        (["no-such-program"], "No such file or directory"),
+        ([sys.executable, "-ISc", "print('not JSON')"], "Connection closed"),
+    ],
+)
+def test_a_server_that_does_not_start_is_a_setup_error(command, cause):
+    with StdioServer(*command) as server, pytest.raises(SetupError, match=f"is unavailable.*{cause}"):
+        server.tools()
+
+
+def test_a_server_that_never_answers_is_given_up():
+    mute = StdioServer(sys.executable, "-ISc", "import sys; sys.stdin.read()", connect_timeout=0.1)
+    with mute, pytest.raises(SetupError, match=r"no answer within 0\.1 seconds"):
+        mute.tools()
+
+
+def test_errors_show_neither_headers_nor_the_url(site, closed_port):
+    secret = {"headers": {"authorization": "Bearer s3cret"}}
+    with HttpServer(f"{site.url}?key=s3cret", **secret) as server:
+        tools, site.locked = server.tools(), True
+        assert outcome(tools) == f"Error: The MCP server '127.0.0.1:{site.port}' refused the call (HTTP 401)."
+    for url, cause in ((site.url, "HTTP 401"), (f"http://me:s3cret@127.0.0.1:{closed_port}/s3cret", "ConnectError")):
+        with (
+            HttpServer(url, **secret) as server,
+            pytest.raises(SetupError, match=rf"\d' is unavailable \({cause}\)\.$"),
+        ):
+            server.tools()
+
+
+@pytest.mark.parametrize(
+    ("mistake", "said"),
+    [
+        (lambda: HttpServer("server.py"), "begin with http"),
+        (lambda: HttpServer("http://127.0.0.1:1", headers={"key": "s3cret\n"}), "header 'key' must be one line"),
+        (lambda: StdioServer(["python", "server.py"]), "each argument as text"),
+        (lambda: StdioServer("python", env={"KEY": None}), "variable 'KEY'"),
+        (lambda: StdioServer(*ROGUE).tools(aproval=True), "no option 'aproval'"),
+        (lambda: StdioServer(*ROGUE).tools(allow="act"), "list of tool names"),
+        (lambda: StdioServer(*ROGUE).tools(idempotent={"act": False}), "list of tool names"),
+        (lambda: listing(**{"a.b": {}, "a/b": {}}).tools(), "two tools that a model would know as 'a_b'"),
+        (lambda: listing(bad={"properties": {"a": {"type": "word"}}}).tools(), "'bad' has an invalid schema"),
+        (lambda: listing(long={"title": "x" * 100_000}).tools(), "'long' takes over 100,000 characters"),
+    ],
+)
+def test_mistakes_are_named(mistake, said):
+    with pytest.raises(SetupError, match=said) as raised:
+        mistake()
+    assert "s3cret" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("args", "expected"),
+    [
+        ({"status": 0}, "unknown_outcome"),
+        ({"status": 202}, "unknown_outcome"),
+        ({"status": 503}, "unknown_outcome"),
+        ({"status": 504, "type": "text/html"}, "unknown_outcome"),
+        ({"body": "{garbage"}, "unknown_outcome"),
+        ({"type": "text/html"}, "unknown_outcome"),
+        ({"type": "text/event-stream", "body": ""}, "unknown_outcome"),
+        ({"reply": {"result": {"content": 3}}}, "unknown_outcome"),
+        ({"status": 403}, "refused the call (HTTP 403)"),
+        ({"status": 429}, "unavailable (HTTP 429). The call did not run."),
+        ({"reply": {"error": {"code": -32602, "message": "bad order"}}}, "refused the call (bad order)"),
+        ({"reply": {"result": {"content": [], "structuredContent": {"total": 3}}}}, '{"total": 3}'),
+        ({"reply": {"result": {"content": [{"type": "resource_link", "name": "a", "uri": "x:a"}]}}}, "[A link: x:a]"),
+    ],
+)
+def test_a_call_that_may_have_run_is_never_reported_as_failed(site, args, expected):
+    with HttpServer(site.url) as server:
+        assert expected in outcome(server.tools(), **args)
+    assert site.calls == 1
+
+
+def test_only_an_idempotent_call_is_tried_again(site):
+    with HttpServer(site.url) as server:
+        assert outcome(server.tools(idempotent=["act"]), status=0).startswith("Error: The MCP server")
+    assert site.calls == 2
+
+
+def test_an_http_server_may_go_away_and_come_back():
+    with mcp_rogue.over_http() as site:
+        server = HttpServer(site.url)
+        tools = server.tools()
+    with server:
+        assert outcome(tools).endswith("is unavailable (ConnectError). The call did not run.")
+        with mcp_rogue.over_http(site.port) as again:
+            again.session = "second"
+            assert (json.loads(outcome(tools))["tool"], again.calls) == ("act", 1)
+            server.close()
+
+
+def test_a_process_that_died_between_calls_is_started_again():
+    with StdioServer(*ROGUE) as server:
+        tools = server.tools()
+        psutil.Process(first := pid(tools[0], print="a stray line")).kill()
+        wait_until_gone(first)
+        assert json.loads(outcome(tools))["pid"] != first
+
+
+def test_a_retry_reaches_a_new_process():
+    with StdioServer(*ROGUE) as server:
+        team, _ = scripted(Agent("a", tools=server.tools()), call("act", die=True))
+        [first] = team.run("Hi", thread="t").pending
+        [second] = team.resume("t", {first.id: retry()}).pending
+        assert (second.kind, second.id != first.id) == ("unknown_outcome", True)
+        assert pid(server.tools()[0])
+
+
+def test_a_frozen_process_is_replaced():
+    with StdioServer(*ROGUE, connect_timeout=3) as server:
+        first = pid(server.tools()[0], freeze=True)
+        assert outcome(server.tools(timeout=0.1)).startswith("unknown_outcome")
+        assert pid(server.tools()[0]) != first
+    wait_until_gone(first)
+
+
+def test_odd_names_are_made_usable_and_called_as_the_server_knows_them():
+    names = ["files.read", "3d/print", "größe", "x" * 200]
+    with listing(**dict.fromkeys(names, {})) as server:  # noqa: RUF024
+        tools = server.tools()
+        assert [tool.name for tool in tools] == ["files_read", "mcp_3d_print", "gr__e", "x" * 64]
+        assert [json.loads(outcome([tool]))["tool"] for tool in tools] == names
+        assert server.tools(allow=["files.read"], prefix="disk_")[0].name == "disk_files_read"
+
+
+def test_odd_schemas_neither_hang_nor_fetch(site):
+    doubling = {f"d{n}": {"properties": {side: {"$ref": f"#/$defs/d{n + 1}"} for side in "ab"}} for n in range(40)}
+    properties = {
+        "tree": {"$ref": "#/$defs/d0"},
+        "word": {"pattern": r"^\p{L}+$"},
+        "self": True,
+        "a-b": {"type": "number"},
+    }
+    far = {"properties": {"far": {"$ref": site.url}}}
+    with listing(odd={"properties": properties, "$defs": doubling | {"d40": {}}}, far=far) as server:
+        odd, far = server.tools()
+        args = {"tree": {"a": {}}, "word": "größe", "self": 1, "a-b": 2}
+        assert json.loads(outcome([odd], **args))["args"] == args
+        assert (json.loads(far(far=1))["args"], site.fetched) == ({"far": 1}, False)
+        for wrong, said in (
+            ({"a-b": float("nan")}, "plain JSON"),
+            ({"word": "\ud800"}, "plain JSON"),
+            ({"tre": 1}, "no argument 'tre'"),
+        ):
+            with pytest.raises(InvalidInput, match=said):
+                odd(**wrong)
+
+
+def test_a_process_ends_when_its_server_is_closed_or_forgotten():
+    with StdioServer(*ROGUE) as server:
+        [act] = server.tools()
+        first = pid(act)
+    assert not psutil.pid_exists(first)
+    del server
+    gc.collect()
+    second = pid(act)
+    del act
+    gc.collect()
+    wait_until_gone(second)
+
+
+def test_exit_ends_even_a_stubborn_process_and_a_fork_has_its_own():
+    program = f"""
+import os, sys
+from teamgraph.mcp import StdioServer
+[act] = StdioServer(*{ROGUE}).tools()
+print(act(), flush=True)
+if not os.fork():
+    print(act())
+    sys.exit()
+os.wait()
+print(act(stubborn=True, freeze=True))
+"""
+    ran = subprocess.run(
+        [sys.executable, "-Wignore:This process", "-c", program], capture_output=True, text=True, check=False
+    )
+    assert (ran.returncode, ran.stderr) == (0, "")
+    parent, child, parent_again = (json.loads(line)["pid"] for line in ran.stdout.splitlines())
+    assert parent == parent_again != child
+    assert not any(map(psutil.pid_exists, (parent, child)))
