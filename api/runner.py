@@ -1,9 +1,11 @@
 """The one code path of every run: take the thread, drive the graph, record how it ended, let go."""
 
 import asyncio
+import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 from langchain_core.messages import AIMessage
@@ -43,6 +45,10 @@ class Runner:
     @property
     def saver(self) -> SQLCheckpointer:
         return self.crew.saver
+
+    @cached_property
+    def _shape(self) -> str:
+        return json.dumps(self.crew.shape)
 
     async def begin(self, record: RunRecord, deps: Any, abandon: bool, listener: Listener) -> Run[Any, Any]:
         lease = Lease(self.saver.keeper, record.thread, self.lease_seconds)
@@ -91,6 +97,7 @@ class Runner:
         self.running.add(run := Running(self.crew, lease, limits, deps, listener))
         try:
             try:
+                lease.run.detail["shape"] = lease.keep(self._shape)
                 status, detail, values = await self._until_stopped(Scope(run, again=after_stop), stored, begun)
                 await lease.release(status, **detail)
             except Exception as error:
@@ -129,6 +136,8 @@ class Runner:
         finally:
             lease.on_interrupt = lambda: None
         reason = "cancelled" if lease.cancelled else f"the run reached Limits(seconds={run.limits.seconds:g})"
+        if not lease.cancelled:
+            run.log_limit(self.crew.shape.entry, reason)
         return "stopped", {"reason": reason}, None
 
     async def _until_paused(
@@ -151,7 +160,7 @@ class Runner:
                 break
             given = None
 
-        values, detail = result.value, dict[str, Any](input=None, state=None)
+        values, detail = result.value, dict[str, Any](input=None, state=None, end=len(result.value["messages"]))
         if run.stop_reason:
             role = self.crew.roles.get(values.get("agent"))
             summary = await sum_up(scope, role, values) if role and role.workers and run.out_of_budget else None

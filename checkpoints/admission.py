@@ -38,7 +38,8 @@ def begin(transaction: Transaction, lease: Lease, run: RunRecord, *, abandon: bo
         return Admission(earlier)
     if row.run and row.status != "done":
         _close(transaction, runs, runs.current(connection, row), abandon)
-    lease.take(transaction, run)
+    lease.parts = dict.fromkeys(runs.codec.loads(row.data).get("parts", ()) if row.run else ())
+    lease.take(transaction, run if row.has_steps else replace(run, detail=run.detail | {"first": True}))
     return Admission(has_steps=row.has_steps, loose_ends=row.has_steps and row.status != "done")
 
 
@@ -63,13 +64,15 @@ def resume(
             return run
         for entry, answer in entries:
             item = entry.as_pending(run.thread)
-            detail = {"pending": vars(item), "action": answer.action, "value": answer.value, "by": by, "call": entry.id}
+            detail = {"pending": vars(item), "action": answer.action, "value": answer.value, "by": by}
+            detail |= {"call": entry.id, "began": entry.at}
             line = run.ledger[item.id] = Line(item.id, "answer", entry.agent, time.time(), entry.task, detail=detail)
             transaction.add(*runs.line_row(run.thread, run.id, line))
             runs.save_entry(transaction, run, entry.answered(answer))
         for entry in list(run.journal.values()):
             if entry.state == "started":  # by a runner that is gone
                 runs.save_entry(transaction, run, replace(entry, state="waiting"))
+    lease.parts = dict.fromkeys(run.detail.get("parts", ()))
     kept = {name: value for name, value in run.detail.items() if name not in ("reason", "summary")}
     lease.take(transaction, replace(run, status="running", detail=kept | {"limits": kept.get("limits", {}) | limits}))
     return None
@@ -126,7 +129,7 @@ def _close(transaction: Transaction, runs: Runs, run: RunRecord, abandon: bool) 
         if entry.pending:
             runs.save_entry(transaction, run, entry.done("unknown", None) if entry.unsettled else entry.opened())
     if run.status in ("crashed", "waiting"):
-        runs.save_run(transaction, replace(run, status="stopped", detail={"reason": "abandoned"}))
+        runs.save_run(transaction, replace(run, status="stopped", detail=run.detail | {"reason": "abandoned"}))
 
 
 def check_owner(row: Row[Any], user: str | None) -> None:

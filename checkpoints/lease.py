@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
+from hashlib import blake2b
 from secrets import randbits
 from threading import Lock, Thread
 from typing import Any, TypeVar
@@ -22,6 +23,8 @@ T = TypeVar("T")
 LEASE = "__teamgraph_lease"
 """The key in `configurable` under which the saver finds the lease."""
 WATCH_SECONDS = 0.2
+PARTS_PASSED_ON = 12
+"""How many digests a run leaves to the next, which is then spared writing the same instructions and tools again."""
 
 
 class Lease:
@@ -40,6 +43,9 @@ class Lease:
         self.has_plan = False
         """Whether the thread had a plan or decisions when it was taken. Most have none, and are spared a read."""
         self.taken_at = self.renewed_at = time.monotonic()
+        self.began = time.time()
+        self.parts: dict[str, None] = {}
+        """The digests of parts that the thread is known to have, the last used last."""
 
     @property
     def elapsed(self) -> float:
@@ -48,6 +54,8 @@ class Lease:
 
     def take(self, transaction: Transaction, run: RunRecord) -> None:
         """Call this in the transaction that found the thread free."""
+        earlier = [stretch for stretch in run.detail.get("stretches", ()) if stretch[0] != self.began]
+        run = replace(run, detail=run.detail | {"stretches": [*earlier, [self.began]]})
         self.run, self.taken_at, self.renewed_at = run, time.monotonic(), time.monotonic()
         HELD.add(self.epoch)
         holder = {"new_epoch": self.epoch, "new_holder": liveness.this_process(), "seconds": self.seconds}
@@ -69,6 +77,9 @@ class Lease:
         """Journal a call. It commits before any later step; only an intent has to be waited for."""
         row = self.runs.entry_row(self.thread, self.run.id, entry)
         self.run.journal[entry.id] = entry
+        if entry.state == "waiting" and f"asked-{entry.pending}" not in self.run.ledger:
+            detail = {"pending": vars(entry.as_pending(self.thread)), "call": entry.id}
+            self.log(Line(f"asked-{entry.pending}", "pause", entry.agent, time.time(), entry.task, detail=detail))
         return self._record(*row, linger=entry.state != "started")
 
     def log(self, line: Line) -> None:
@@ -76,6 +87,16 @@ class Lease:
         row = self.runs.line_row(self.thread, self.run.id, line)
         self.run.ledger[line.id] = line
         self._record(*row, linger=True)
+
+    def keep(self, part: Any) -> str:
+        """Store a value once on the thread, and return the digest by which lines of the ledger refer to it."""
+        data = self.runs.codec.dumps(part, "a prompt")
+        if (digest := blake2b(data, digest_size=8).hexdigest()) in self.parts:
+            del self.parts[digest]
+        else:
+            self._record(self.runs.put_part, {"thread": self.thread, "digest": digest, "data": data}, linger=True)
+        self.parts[digest] = None
+        return digest
 
     def save_late(self, lost: Entry, settled: Entry) -> None:
         """Journal the result of a call that was given up on, even if the run has ended since."""
@@ -127,6 +148,9 @@ class Lease:
             if self.failure and status != "failed":
                 raise self.failure
             kept = {name: value for name, value in (self.run.detail | detail).items() if value is not None}
+            stretch = [self.began, time.time() - self.began, status, kept.get("reason")]
+            kept["stretches"] = [*kept["stretches"][:-1], stretch]
+            kept["parts"] = [] if self.failure else list(self.parts)[-PARTS_PASSED_ON:]
             ended = replace(self.run, status=status, seconds=self.elapsed, detail=kept)
             if status in ("waiting", "stopped") and self._is_cancelled(transaction):
                 ended = self.runs.cancelled(transaction, ended)

@@ -37,7 +37,7 @@ class RunRecord:
     started_at: float = field(default_factory=time)
     seconds: float = 0
     detail: dict[str, Any] = field(default_factory=dict)
-    """The input until it is in the log, the limits given on resume, the reason, and so on."""
+    """The input until it is in the log, the limits given on resume, the reason, its stretches, and so on."""
     journal: dict[str, Entry] = field(default_factory=dict)
     ledger: dict[str, Line] = field(default_factory=dict)
 
@@ -70,6 +70,7 @@ class Runs:
         self._put_run, self._put_entry, self._put_line = (
             engines.upsert(database.engine, table, replace=True) for table in (runs, journal, ledger)
         )
+        self.put_part = engines.upsert(database.engine, self.tables.parts)
         self._threads = select(
             threads,
             (threads.c.expires_at > engines.clock(database.engine)).label("fresh"),
@@ -162,6 +163,11 @@ class Runs:
     def entry(self, data: bytes) -> Entry:
         return Entry(**self.codec.loads(data))
 
+    def line(self, row: Row[Any]) -> Line:
+        task, detail = self.codec.loads(row.data)
+        amounts = row.input_tokens, row.output_tokens, None if row.cost is None else Decimal(row.cost)
+        return Line(row.id, row.kind, row.agent, row.at, task, *amounts, row.estimated, detail)
+
     def same_calls(self, connection: Connection, thread: str, entry: Entry) -> list[Entry]:
         """Earlier calls on the thread with this tool and these arguments, which had their effect or may have."""
         journal = self.tables.journal
@@ -214,11 +220,8 @@ class Runs:
         return found
 
     def _record(self, connection: Connection, thread: Row[Any], run: str, row: Row[Any], status: Status) -> RunRecord:
-        ledger = {}
-        for line in sorted(connection.execute(self._ledger, {"thread": thread.thread, "run": run}), key=lambda r: r.at):
-            task, detail = self.codec.loads(line.data)
-            amounts = line.input_tokens, line.output_tokens, None if line.cost is None else Decimal(line.cost)
-            ledger[line.id] = Line(line.id, line.kind, line.agent, line.at, task, *amounts, line.estimated, detail)
+        lines = connection.execute(self._ledger, {"thread": thread.thread, "run": run})
+        ledger = {line.id: self.line(line) for line in sorted(lines, key=lambda line: line.at)}
         journal, detail = self.journal(connection, thread.thread, run), self.codec.loads(row.data)
         return RunRecord(
             thread.thread, run, thread.owner, row.key, status, row.started_at, row.seconds, detail, journal, ledger

@@ -3,14 +3,15 @@
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, Row, Select, null, select
+from sqlalchemy import Connection, Row, Select, case, func, null, select, type_coerce
 
 from teamgraph.checkpoints.database import Database, Transaction
 from teamgraph.state.errors import InvalidInput, WriteConflict
 from teamgraph.state.records import Entry
-from teamgraph.state.shared import Item, Kind
+from teamgraph.state.shared import Artifact, Item, Kind
 
 MOST_BYTES: dict[Kind, int] = {
     "artifact": 64 * 2**20,
@@ -73,6 +74,14 @@ class Shelf:
         query = self._select(thread, kind, values=False).order_by(self.table.c.at, self.table.c.version)
         return [self._item(row) for row in connection.execute(query).all()]
 
+    def artifacts(self, connection: Connection, thread: str, most_bytes: int) -> list[Artifact]:
+        """Every version, oldest first, with its content unless that is larger."""
+        c = self.table.c
+        small = type_coerce(case((func.length(c.value) <= most_bytes, c.value)), c.value.type).label("value")
+        columns: list[Any] = [c.kind, c.name, c.version, c.at, c.data, small]
+        query = select(*columns).where(c.thread == thread, c.kind == "artifact")
+        return [as_artifact(self._item(row)) for row in connection.execute(query.order_by(c.at, c.version)).all()]
+
     def entries(self, connection: Connection, thread: str, calls: Iterable[str]) -> dict[str, Entry]:
         """The journal's entries for the calls that an item rests on."""
         journal = self.database.tables.journal
@@ -92,3 +101,9 @@ class Shelf:
         agent, task, call, sources = self.codec.loads(row.data)
         value = None if row.value is None else self.codec.loads(row.value)
         return Item(row.kind, row.name, value, agent, task, call, row.version, row.at, sources)
+
+
+def as_artifact(item: Item) -> Artifact:
+    calls, artifacts = (tuple(item.sources.get(kind, ())) for kind in ("calls", "artifacts"))
+    at = datetime.fromtimestamp(item.at, UTC)
+    return Artifact(item.name, item.version, item.value, item.agent, item.task, item.call, at, calls, artifacts)

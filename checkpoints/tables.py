@@ -98,7 +98,10 @@ class Tables:
             Column("at", Double, nullable=False),
             Column("value", Sealed(cipher), nullable=False),
         )
-        self.owned = (self.checkpoints, self.values, self.writes, self.runs, self.journal, self.ledger, self.shelf)
+        self.parts = owned("parts", Column("digest", name, primary_key=True))
+        self.owned = (
+            self.checkpoints, self.values, self.writes, self.runs, self.journal, self.ledger, self.shelf, self.parts,
+        )  # fmt: skip
 
         self.cipher = cipher
         self.store = Table(  # the migration adds the index of its terms, which on SQLite is a table

@@ -31,10 +31,10 @@ async def ask(scope: Scope, role: Role, values: Values, node: str) -> Answer | V
     sight = Sight(role.name, values, scope.inherited)
     news = await bulletins.news(scope.run, role, sight)
     system, messages = await instructions(scope, role, values), [*sight.messages, *news]
-    system = await with_memory(scope, role, system, values["messages"])
+    system, quotes = await with_memory(scope, role, system, values["messages"])
     texts = prompts.texts_of(messages)
     offered = await _menu(scope, role, sight, [system, *texts])
-    call = ModelCall(scope, role, node, system, messages, offered, texts)
+    call = ModelCall(scope, role, node, system, messages, offered, texts, sight=sight, quotes=quotes)
     window, overflowed = role.window(scope.run.limits), False
     for _ in range(MOST_OVERFLOWS):
         try:

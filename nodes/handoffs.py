@@ -4,7 +4,7 @@ import time
 
 from langchain_core.messages import ToolMessage
 
-from teamgraph.nodes import sight
+from teamgraph.nodes import recording, sight
 from teamgraph.nodes.arguments import validated
 from teamgraph.nodes.role import Role
 from teamgraph.nodes.scope import Scope, pause
@@ -46,7 +46,8 @@ def hand_off(scope: Scope, role: Role, call: str, tool: str, values: Values) -> 
         update[GRANTS] = sight.grants(sight.Sight(role.name, values, scope.inherited), target, role.edges[tool], call)
     if call not in run.handoffs[role.name]:
         run.handoffs[role.name].add(call)
-        run.lease.log(Line(call, "handoff", role.name, time.time(), scope.path, detail={"to": target}))
+        detail = {"to": target, "place": recording.place(scope, values), "granted": GRANTS in update}
+        run.lease.log(Line(call, "handoff", role.name, time.time(), scope.path, detail=detail))
     run.emit(HandedOff(role.name, scope.task, target))
     return update
 
@@ -56,6 +57,6 @@ def _check_limits(scope: Scope, role: Role, call: str) -> None:
     if call in made:
         return
     if sum(map(len, run.handoffs.values())) >= run.limits.handoffs:
-        run.stop(f"the run reached Limits(handoffs={run.limits.handoffs})")
+        scope.reached(role.name, f"the run reached Limits(handoffs={run.limits.handoffs})", whole_run=True)
     if len(made) >= role.own_limits.get("handoffs", float("inf")):
-        scope.give_up(f"the agent {role.name!r} reached Limits(handoffs={role.own_limits['handoffs']})")
+        scope.reached(role.name, f"the agent {role.name!r} reached Limits(handoffs={role.own_limits['handoffs']})")

@@ -2,23 +2,27 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from secrets import token_hex
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from teamgraph.nodes import faults, prompts
+from teamgraph.nodes import faults, prompts, recording
 from teamgraph.nodes.budget import Amount, Request
 from teamgraph.nodes.models import Model
 from teamgraph.nodes.replies import is_cut, normalise
 from teamgraph.nodes.role import Role
 from teamgraph.nodes.scope import Scope, TaskFailed, pause
+from teamgraph.nodes.sight import Sight
 from teamgraph.state.errors import explain
 from teamgraph.state.events import Retrying, Token
+from teamgraph.state.memory import Recollection
 from teamgraph.state.records import Line
+
+NEEDS_ROOM = "the reply needs more room"
 
 
 class _Fault(Exception):
@@ -45,6 +49,12 @@ class ModelCall:
     """The log's texts, if the caller has them already."""
     purpose: Literal["reply", "compaction", "reflection", "summary"] = "reply"
     """A summary is the last call of a run that has stopped."""
+    sight: Sight | None = None
+    """What `log` begins with, unless it was written for this call alone."""
+    quotes: Mapping[str, Recollection] = field(default_factory=dict)
+    """The memories in the prompt, by the lines that show them."""
+    tries: list[str] = field(default_factory=list, init=False)
+    """The ids of its lines in the ledger."""
 
     @cached_property
     def size(self) -> int:
@@ -104,7 +114,8 @@ class ModelCall:
             line = _charged(line, raw, model)
             hit_cap = is_cut(raw) and not line.estimated and line.output_tokens >= 0.95 * cap
             if hit_cap and not limits.output_tokens and model.raise_cap(cap):
-                run.emit(Retrying(role.name, self.scope.task, "the reply needs more room"))
+                run.emit(Retrying(role.name, self.scope.task, NEEDS_ROOM))
+                line = replace(line, detail=line.detail | {"error": NEEDS_ROOM})
             else:
                 reply = run.replies[self.node] = normalise(raw, role.name, model.name)
                 line = replace(line, detail=line.detail | {"node": self.node, "reply": reply})
@@ -121,12 +132,12 @@ class ModelCall:
         if self.scope.is_stopped and self.purpose != "summary":
             run.budget.settle(role.name, reserved, Amount())
             pause()
-        cost, detail = reserved.cost if model.pricing.known else None, {"model": model.name, "purpose": self.purpose}
-        run.lease.log(
-            line := Line(
-                token_hex(6), "call", role.name, time.time(), self.scope.path, self.size, cap, cost, True, detail
-            )
-        )
+        cost = reserved.cost if model.pricing.known else None
+        detail: dict[str, Any] = {"model": model.name, "purpose": self.purpose}
+        detail |= {"prompt": recording.references(self)} | ({"retries": self.tries[-1]} if self.tries else {})
+        line = Line(token_hex(6), "call", role.name, time.time(), self.scope.path, self.size, cap, cost, True, detail)
+        run.lease.log(line)
+        self.tries.append(line.id)
         return line
 
     def _failed(self, line: Line, error: Exception) -> Line:

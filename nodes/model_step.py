@@ -29,10 +29,8 @@ async def model_step(role: Role, values: Values, runtime: Runtime[Scope]) -> Com
     try:
         asked = await ask(scope, role, values, node)
     except Exhausted as reached:
-        if reached.agent:
-            scope.give_up(str(reached))
-        scope.run.out_of_budget = True
-        scope.run.stop(str(reached))
+        scope.run.out_of_budget |= not reached.agent
+        scope.reached(role.name, str(reached), whole_run=not reached.agent)
     if not isinstance(asked, Answer):  # the step went into a summary
         return scope.command([opening, asked], role.name)
 
@@ -41,6 +39,7 @@ async def model_step(role: Role, values: Values, runtime: Runtime[Scope]) -> Com
     updates, last = [opening, {"messages": messages}], messages[-1]
     if not isinstance(last, AIMessage):
         scope.run.emit(Retrying(role.name, scope.task, last.text))
+        scope.log_retry(role.name, "mistake", node, last.text)
         return scope.command(updates, role.name)
     if not last.tool_calls:
         scope.run.emit(Answered(role.name, scope.task, "".join(last.text)))
@@ -65,15 +64,16 @@ def _check_progress(scope: Scope, role: Role, values: Values) -> None:
     limits, turn = role.limits(scope.run.limits), progress.current_turn(values["messages"])
     attempts = progress.attempts(turn)
     if len(attempts) >= limits.turns:
-        scope.give_up(f"{role.name!r} reached Limits(turns={limits.turns}) without an answer")
+        scope.reached(role.name, f"{role.name!r} reached Limits(turns={limits.turns}) without an answer")
     if "seconds" in role.own_limits and not scope.within and _busy_seconds(scope, role.name) >= limits.seconds:
-        scope.give_up(f"the agent {role.name!r} reached Limits(seconds={limits.seconds:g})")
+        scope.reached(role.name, f"the agent {role.name!r} reached Limits(seconds={limits.seconds:g})")
     if scope.again and scope.path not in scope.run.went_on:
         return
     if len(mistakes := list(takewhile(bool, reversed(attempts)))) > limits.retries:
+        scope.run.log_limit(role.name, f"{role.name!r} reached Limits(retries={limits.retries})", scope.path)
         raise TaskFailed(f"{role.name!r} made {len(mistakes)} mistakes in a row. It was last told: {mistakes[0]}")
     if (repeats := progress.repeats(turn)).level >= progress.STOP_AT:
-        scope.give_up(f"a loop: {repeats.tool} was called {repeats.times} times with the same result")
+        scope.reached(role.name, f"a loop: {repeats.tool} was called {repeats.times} times with the same result")
 
 
 def _busy_seconds(scope: Scope, agent: str) -> float:

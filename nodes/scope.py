@@ -1,10 +1,13 @@
 """What the nodes of one run share in memory. LangGraph passes it as the context, so it is never stored."""
 
 import asyncio
+import re
+import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from secrets import token_hex
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from langchain_core.messages import AIMessage, BaseMessage
@@ -23,7 +26,7 @@ from teamgraph.nodes.remembering import Remembering
 from teamgraph.state.errors import SetupError
 from teamgraph.state.events import Event
 from teamgraph.state.limits import Limits
-from teamgraph.state.records import Entry
+from teamgraph.state.records import Entry, Line
 from teamgraph.state.schema import CHANGES, StateSchema, Values
 from teamgraph.state.shape import Shape
 from teamgraph.state.shared import Item
@@ -83,6 +86,8 @@ class Running:
         self.loading: dict[Any, asyncio.Task[Any]] = {}
         """Reads that parallel tasks share."""
         self.posts: dict[tuple[str, str], list[Item]] = {}
+        self.inherited: dict[str, str | list[str]] = {}
+        """For each task, how the ledger refers to the messages that came with it."""
         self._inside: dict[str, list[str]] = defaultdict(list)
         self._indexed = 0
         self._slots: dict[Any, asyncio.Semaphore] = {}
@@ -110,6 +115,12 @@ class Running:
     def emit(self, event: Event) -> None:
         if self.listener:
             self.listener(event)
+
+    def log_limit(self, agent: str, reason: str, task: str = "") -> None:
+        """Note a limit in the ledger. A reason names its limit, unless that was a loop."""
+        named = re.search(r"Limits\((\w+)=", reason)
+        detail = {"limit": named[1] if named else "loop", "reason": reason}
+        self.lease.log(Line(token_hex(6), "limit", agent, time.time(), task, detail=detail))
 
     def posted(self, item: Item) -> None:
         if item.kind in ("plan", "decision", "topic"):
@@ -183,6 +194,19 @@ class Scope:
         if self.within:
             raise TaskFailed(reason)
         self.run.stop(reason)
+
+    def reached(self, agent: str, reason: str, *, whole_run: bool = False) -> NoReturn:
+        """Give up at a limit. Of the many workers that may meet the run's own, the first is noted."""
+        if not whole_run:
+            self.run.log_limit(agent, reason, self.path)
+            self.give_up(reason)
+        if not self.run.stop_reason:
+            self.run.log_limit(agent, reason)
+        self.run.stop(reason)
+
+    def log_retry(self, agent: str, kind: str, of: str, reason: str) -> None:
+        detail = {"kind": kind, "of": of, "reason": reason[:500]}
+        self.run.lease.log(Line(token_hex(6), "retry", agent, time.time(), self.path, detail=detail))
 
     def entry(self, call: str, agent: str, tool: str, args: dict[str, Any], step: str, *position: int) -> Entry:
         """The journal's entry for a call, or a new one."""

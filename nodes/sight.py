@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import Any, NamedTuple, TypeAlias
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, convert_to_messages
@@ -73,15 +74,20 @@ class Sight:
     @cached_property
     def messages(self) -> list[BaseMessage]:
         """What the agent is shown now."""
+        notes, start = self.outline
+        return [*notes, *self.seen[start:]]
+
+    @cached_property
+    def outline(self) -> tuple[list[BaseMessage], int]:
+        """The notes that `messages` begins with, and where in `seen` it goes on."""
         covered, text, errand, turn_start = self.summary
-        tail = self.seen[covered:]
         if not covered:
-            return tail if isinstance(tail[0], HumanMessage) else [prompts.note(TAKING_OVER), *tail]
+            return [] if isinstance(self.seen[0], HumanMessage) else [prompts.note(TAKING_OVER)], 0
         if errand and turn_start == self.turn_start:
             text += f"\n\nThe request that you are working on:\n{errand}"
-        orphans = next((n for n, message in enumerate(tail) if not isinstance(message, ToolMessage)), len(tail))
-        results = [prompts.note(f"A result of {message.name}: {message.text}") for message in tail[:orphans]]
-        return [prompts.note(SUMMARY + text), *results, *tail[orphans:]]
+        orphans = takewhile(lambda message: isinstance(message, ToolMessage), self.seen[covered:])
+        results = [prompts.note(f"A result of {message.name}: {message.text}") for message in orphans]
+        return [prompts.note(SUMMARY + text), *results], covered + len(results)
 
     @property
     def can_search(self) -> bool:

@@ -93,7 +93,8 @@ async def _work(scope: Scope, job: Job) -> Entry:
         raise  # the run's trouble, not this worker's
     except Exception as error:
         problem = str(error) if isinstance(error, TaskFailed) else explain(error)
-        problem = f"it reached Limits({limit}={seconds:g})" if timeout.expired() else problem
+        if timeout.expired():
+            run.log_limit(job.worker, problem := f"it reached Limits({limit}={seconds:g})", scope.path)
         return fail_task(run, so_far(findings(scope, values)), problem)
     changes = tuple(values.get(CHANGES, ()))
     return _finish(run, so_far(None).done("ok", answer_of(values), author=values["agent"], updates=changes))

@@ -92,6 +92,7 @@ class ToolRun:
             if not (error and self.tool.idempotent and faults.is_passing(error)) or attempt == self.limits.retries:
                 break
             run.emit(Retrying(entry.agent, self.scope.task, f"{entry.tool}: {explain(error)}"))
+            self.scope.log_retry(entry.agent, "tool", entry.id, explain(error))
             await asyncio.sleep(min(faults.retry_after(error) or faults.backoff(attempt), faults.LONGEST_WAIT))
         if settled:
             self._save(settled)

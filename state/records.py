@@ -1,12 +1,13 @@
 """What the journal, the ledger and the thread list hold."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from decimal import Decimal
 from secrets import token_hex
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from teamgraph.state.answers import Answer, Pending, PendingKind
 
@@ -63,7 +64,7 @@ class Entry:
     @property
     def parent(self) -> str | None:
         """The task within which the call was made."""
-        return self.task[:-1].rpartition("/")[2] or None
+        return _innermost(self.task)
 
     @property
     def order(self) -> tuple[str, tuple[int, ...]]:
@@ -112,7 +113,7 @@ class Line:
     """One line of the ledger."""
 
     id: str
-    kind: Literal["call", "fault", "handoff", "answer", "late_result", "forget"]
+    kind: Literal["call", "fault", "handoff", "pause", "answer", "retry", "limit", "late_result", "forget"]
     agent: str
     at: float
     task: str = ""
@@ -121,6 +122,29 @@ class Line:
     cost: Decimal | None = None
     estimated: bool = False
     detail: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def parent(self) -> str | None:
+        return _innermost(self.task)
+
+
+class Place(NamedTuple):
+    """How far a conversation had come, as a line of the ledger notes it."""
+
+    length: int
+    last: int
+    """The checksum of the last message. A log whose latest steps were deleted may have grown again differently."""
+    grants: int
+    inherited: str | list[str] | None
+    """What came with its task: the part that lists the messages' parts or, in a list, the call that delegated."""
+
+
+def _innermost(path: str) -> str | None:
+    return path[:-1].rpartition("/")[2] or None
+
+
+def checksum(text: str) -> int:
+    return zlib.crc32(text.encode(errors="replace"))
 
 
 @dataclass(frozen=True)

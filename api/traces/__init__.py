@@ -20,8 +20,9 @@ from teamgraph.traces.data import (
     Trace,
     TracedRun,
 )
+from teamgraph.traces.reading import read_trace
 
 __all__ = [
     "AgentTotals", "Event", "Finding", "Handoff", "Hop", "LimitReached", "Message", "Messages", "ModelCall", "Pause",
-    "Request", "Retry", "Stretch", "Task", "ToolCall", "ToolSpec", "Trace", "TracedRun",
+    "Request", "Retry", "Stretch", "Task", "ToolCall", "ToolSpec", "Trace", "TracedRun", "read_trace",
 ]  # fmt: skip

@@ -17,7 +17,9 @@ from teamgraph.state.shared import Artifact
 
 Purpose: TypeAlias = Literal["reply", "compaction", "reflection", "summary"]
 CallStatus: TypeAlias = Outcome | Literal["refused", "waiting", "running", "not_run"]
-"""`refused`: a model's mistake or a guardrail kept it from running. `unknown`: it may have had its effect."""
+"""`refused`: a model's mistake or a guardrail kept it from running. `unknown`: it may have had its effect.
+
+`not_run`: the run ended first. A tool that is safe to repeat may have been under way."""
 
 
 class Request(NamedTuple):
@@ -305,9 +307,12 @@ class Trace:
     events: tuple[Event, ...] = ()
     """In the order in which they began."""
     messages: Sequence[Message] = ()
-    """The pool that all prompts and handoffs refer to. Its order means nothing."""
+    """The pool that all prompts and handoffs refer to. Its order means nothing.
+
+    One object may be in it once for each agent that was shown it in other company, as through a view.
+    """
     artifacts: tuple[Artifact, ...] = ()
-    """Every version, oldest first, with its provenance. A text's content is here, up to 10,000 characters."""
+    """Every version, oldest first, with its provenance. The content of one over 64 KB is None."""
     shape: Shape | None = None
     """The team's wiring in its latest run. None if no run has recorded it, as in a new fork."""
     usage: Usage = field(default_factory=Usage)

@@ -57,6 +57,7 @@ def upgrade(prefix: str, schema: str | None, key_check: str) -> None:
     owned("ledger", {"run": Key, "id": Key}, {"kind": Text, "agent": Text, "at": Double} | counts, Column("cost", Text))
     shelved = {"op": Key, "step": Key, "at": Double, "value": LargeBinary}
     owned("shelf", {"kind": Key, "name": Key, "version": Integer}, shelved)
+    owned("parts", {"digest": Key}, {})
 
     index("threads", "owner")
     index("checkpoints", "run")
