@@ -16,6 +16,7 @@ from teamgraph.nodes.functions import declared_types, name_of, takes_one
 from teamgraph.nodes.models import Models
 from teamgraph.nodes.names import MAX_MEMBER_NAME, usable
 from teamgraph.nodes.pattern import Pattern
+from teamgraph.nodes.remote import Remote
 from teamgraph.nodes.role import Role
 from teamgraph.nodes.tools import Tool
 from teamgraph.state.errors import SetupError, choices
@@ -43,6 +44,7 @@ class Roster:
         agents = {name: member for name, member in self.members.items() if isinstance(member, Agent)}
         self.roles = {name: self._role(name, agent, models) for name, agent in agents.items()}
         self.outputs = {name: role.output for name, role in self.roles.items() if role.output}
+        self.remotes = {name: member for name, member in self.members.items() if isinstance(member, Remote)}
         self.memories = {name: agent.memory for name, agent in agents.items() if agent.memory}
 
     def name_of(self, member: Any, user: str = "A pattern has") -> str:

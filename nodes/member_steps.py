@@ -1,4 +1,4 @@
-"""Members that are not agents: a plain function, a pattern, and a user's own compiled graph."""
+"""Members that are not agents: a plain function, a remote agent, a pattern, and a user's own compiled graph."""
 
 import asyncio
 import json
@@ -15,6 +15,8 @@ from langgraph.types import Command, Interrupt
 from teamgraph.nodes import prompts
 from teamgraph.nodes.pattern import Flow, Pattern
 from teamgraph.nodes.progress import is_request
+from teamgraph.nodes.remote import Remote
+from teamgraph.nodes.remote_call import RemoteCall
 from teamgraph.nodes.results import with_changes
 from teamgraph.nodes.scope import Scope, TaskFailed, pause, unpack
 from teamgraph.nodes.tool_call import ToolRun
@@ -34,9 +36,12 @@ async def function_step(
     scope, step, node = unpack(runtime)
     run, opening = scope.run, scope.opening(name, values)
     entry = scope.entry(node, name, name, _arguments(function, takes, _input(values)), step, len(values["messages"]), 0)
-    if scope.again and entry.outcome in ("error", "rejected"):
-        entry = entry.opened(outcome=None, result=None, rejected=None, effect=False, approved=False)
-    await ToolRun(scope, function, values | opening, run.limits, keep=lambda value: value).advance(entry)
+    if isinstance(function, Remote):
+        await RemoteCall(scope, function, entry, _input(values)).advance()
+    else:
+        if scope.again and entry.outcome in ("error", "rejected"):
+            entry = entry.opened(outcome=None, result=None, rejected=None, effect=False, approved=False)
+        await ToolRun(scope, function, values | opening, run.limits, keep=lambda value: value).advance(entry)
     if (entry := run.journal[node]).state != "done":
         pause()
     if entry.outcome != "ok":
