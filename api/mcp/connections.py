@@ -16,6 +16,7 @@ from mcp import types
 
 from teamgraph.blocking import Job
 from teamgraph.mcp import failures
+from teamgraph.mcp.tools import unshown
 from teamgraph.mcp.transports import Opened, Streams, statuses
 from teamgraph.state.errors import SetupError
 
@@ -26,10 +27,22 @@ Opener: TypeAlias = Callable[[], AbstractAsyncContextManager[Streams]]
 _open: set["Connection"] = set()
 
 
+class RawClient(Client[Opened]):
+    """Gives results as they came: FastMCP would build a class from the output schema, and LangChain refuses audio."""
+
+    async def call_tool(self, name: str, arguments: dict[str, Any] | None = None, **options: Any) -> Any:
+        result = await self.call_tool_mcp(name, arguments or {})
+        result.content = [
+            types.TextContent(text=unshown(block.mime_type)) if isinstance(block, types.AudioContent) else block
+            for block in result.content
+        ]
+        return result
+
+
 class Connection:
     """One session, from its start to its end. A task holds it, since streams must be closed by who opened them."""
 
-    client: Client[Opened]
+    client: RawClient
 
     def __init__(self, opener: Opener, seconds: float) -> None:
         self.tools: list[types.Tool] = []
@@ -60,7 +73,7 @@ class Connection:
         statuses.set(seen := list[int]())
         try:
             async with opener() as streams:
-                self.client = Client(Opened(streams), log_handler=_ignore)
+                self.client = RawClient(Opened(streams), log_handler=_ignore)
                 try:
                     async with asyncio.timeout(seconds):
                         await self.client.__aenter__()  # type: ignore[no-untyped-call]

@@ -47,7 +47,7 @@ def verdict(server: str, error: Exception, statuses: list[int]) -> TeamError:
     ):
         return Failed(f"{server} stopped to ask for more input, which cannot be given during a call ({why}).")
     if 300 <= status < 500 or (status < 300 and isinstance(error, MCPError) and error.code not in _NO_ANSWER):
-        return Failed(f"{server} refused the call ({why}).")
+        return Failed(f"{server} answered with an error ({why}).")
     return ConnectionLost(f"{server} gave no usable answer ({why})")
 
 

@@ -98,13 +98,15 @@ class RemoteTool(Tool[..., Any]):
         return [*([{"type": "text", "text": text}] if text else []), *images] if images else text
 
 
+def unshown(mime_type: str | None) -> str:
+    return f"[A file of type {mime_type or 'unknown'}, which cannot be shown.]"
+
+
 def _as_text(block: dict[str, Any]) -> str:
     """A link stays text, since a provider would fetch it, and one file that it refuses would fail every request."""
     if block["type"] == "text":
         return str(block["text"])
-    if "url" in block:
-        return f"[A link: {block['url']}]"
-    return f"[A file of type {block.get('mime_type')}, which cannot be shown.]"
+    return f"[A link: {block['url']}]" if "url" in block else unshown(block.get("mime_type"))
 
 
 def _validator(listed: types.Tool, schema: dict[str, Any]) -> Any:

@@ -69,7 +69,7 @@ def test_errors_show_neither_headers_nor_the_url(site, closed_port):
     secret = {"headers": {"authorization": "Bearer s3cret"}}
     with HttpServer(f"{site.url}?key=s3cret", **secret) as server:
         tools, site.locked = server.tools(), True
-        assert outcome(tools) == f"Error: The MCP server '127.0.0.1:{site.port}' refused the call (HTTP 401)."
+        assert outcome(tools) == f"Error: The MCP server '127.0.0.1:{site.port}' answered with an error (HTTP 401)."
     for url, cause in ((site.url, "HTTP 401"), (f"http://me:s3cret@127.0.0.1:{closed_port}/s3cret", "ConnectError")):
         with (
             HttpServer(url, **secret) as server,
@@ -110,9 +110,10 @@ def test_mistakes_are_named(mistake, said):
         ({"type": "text/html"}, "unknown_outcome"),
         ({"type": "text/event-stream", "body": ""}, "unknown_outcome"),
         ({"reply": {"result": {"content": 3}}}, "unknown_outcome"),
-        ({"status": 403}, "refused the call (HTTP 403)"),
+        ({"status": 403}, "answered with an error (HTTP 403)"),
         ({"status": 429}, "unavailable (HTTP 429). The call did not run."),
-        ({"reply": {"error": {"code": -32602, "message": "bad order"}}}, "refused the call (bad order)"),
+        ({"reply": {"error": {"code": -32602, "message": "bad order"}}}, "answered with an error (bad order)"),
+        ({"reply": {"result": {"content": [{"type": "audio", "data": "", "mimeType": "audio/wav"}]}}}, "audio/wav"),
         ({"reply": {"result": {"content": [], "structuredContent": {"total": 3}}}}, '{"total": 3}'),
         ({"reply": {"result": {"content": [{"type": "resource_link", "name": "a", "uri": "x:a"}]}}}, "[A link: x:a]"),
     ],
