@@ -43,7 +43,8 @@ def add_memories(team, user, texts, random):
     [stored] = database.read(lambda connection: items.listing(connection, (), last=1))
     memory.forget(sample.id)
     values = (stored.value | {"text": line, "importance": random.randint(1, 10)} for line in texts)
-    rows = [items.row(replace(stored, key=str(number), value=value)) for number, value in enumerate(values)]
+    new = [replace(stored, key=str(number), value=value) for number, value in enumerate(values)]
+    rows = [items.row(item) for item in team.store.embedded(new)]
     database.write_alone((), lambda transaction: items.put(transaction.flushed(), rows))
 
 

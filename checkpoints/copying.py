@@ -7,7 +7,7 @@ from time import time
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
-from sqlalchemy import Connection, Table, select, update
+from sqlalchemy import Connection, Table, bindparam, literal, select, update
 
 from teamgraph.checkpoints import carrying, engines
 from teamgraph.checkpoints.admission import new_run_id, refuse_if_live
@@ -24,7 +24,7 @@ from teamgraph.state.errors import InvalidInput, ThreadUnfinished, choices
 
 class Copying:
     def __init__(self, housekeeping: Housekeeping) -> None:
-        self.housekeeping, self.steps, self.runs = housekeeping, housekeeping.steps, housekeeping.runs
+        self.steps, self.runs = housekeeping.steps, housekeeping.runs
         self.database, self.tables = housekeeping.database, housekeeping.tables
         self.items = housekeeping.items
 
@@ -49,24 +49,27 @@ class Copying:
             self._refuse_if_used(connection, target)
             if (start := self.steps.find(connection, source, "", at)) is None:
                 raise InvalidInput(f"Thread {source!r} has no top-level step {at!r}. history() lists its steps.")
+            load = self.steps.values.reader(connection, source)
+            for ref in start.refs.values():
+                load(ref)  # raises if it is corrupt, since the rows are copied unread
             path = [*reversed(list(ancestors(self.steps, connection, start))), start]
-            steps, hidden = self.housekeeping.all_steps(connection, source, until=start.id)
             # A subgraph with `checkpointer=True` remembers between calls, in a namespace that names no task.
-            memories = [saved for saved in steps if saved.ns and ":" not in saved.ns]
-            self.housekeeping.rewrite(transaction, memories + path, hidden, target)
+            steps = self.tables.checkpoints
+            lasting = steps.c.ns > "", ~steps.c.ns.contains(":"), steps.c.id <= start.id
+            memories = self._steps_where(connection, source, *lasting)
             # From the latest step, the fork also has what was done since, or it would do that a second time.
             until = (
                 "~" if row.run and start.id == getattr(self.steps.find(connection, source), "id", None) else start.id
             )
-            earlier, writes = {(saved.ns, saved.id) for saved in memories + path[:-1]}, self.tables.writes
-            before = _rows(connection, writes, source, writes.c.checkpoint < start.id)
-            done = (row for row in before if (row["ns"], row["checkpoint"]) in earlier)
-            self._insert(connection, writes, done, target)
+            earlier = [(saved.ns, saved.id) for saved in memories + path[:-1]]
+            _copy_rows(connection, self.tables.writes, source, target, earlier)
             shelved = _rows(connection, self.tables.shelf, source)
             self._insert(connection, self.tables.shelf, (item for item in shelved if item["step"] < until), target)
             remembered = carrying.of_thread(self.items, connection, row.owner, source)
             carrying.give_to_thread(self.items, connection, remembered, row.owner, target)
-            run = self._fork_run(transaction, start, until, target) if row.run else None
+            run, tasks = self._fork_run(transaction, start, until, target) if row.run else (None, [])
+            in_tasks = [saved for task in tasks for saved in self._fork_task(connection, source, task, target)]
+            self._copy_steps(connection, source, target, memories + path + in_tasks)
             self._label(connection, target, owner=row.owner, run=run)
 
         self.database.write_alone([check_name(source, "A thread id"), check_name(target, "A thread id")], work)
@@ -106,8 +109,11 @@ class Copying:
 
         return self.database.write_alone([thread], work)
 
-    def _fork_run(self, transaction: Transaction, start: Saved, until: str, target: str) -> str:
-        """Keep the journal up to the step. The ledger is left behind, so the budget is new."""
+    def _fork_run(self, transaction: Transaction, start: Saved, until: str, target: str) -> tuple[str, list[str]]:
+        """Keep the journal up to the step, and give the run with the tasks whose steps it needs.
+
+        The ledger is left behind, so the budget is new.
+        """
         rows = [
             (row["run"], self.runs.entry(row["data"]))
             for row in _rows(transaction.flushed(), self.tables.journal, start.thread)
@@ -117,6 +123,7 @@ class Copying:
                 f"Thread {start.thread!r} has calls whose outcome is not known yet: {choices(unsettled)}. "
                 "Settle them before you fork, or the fork could repeat them."
             )
+        tasks = []
         for run_id, entry in rows:
             if entry.step >= until:
                 continue
@@ -124,21 +131,36 @@ class Copying:
             if entry.worker and entry.state != "done" and until == start.id:  # its steps since cannot be told apart
                 kept = entry.done("error", "the thread was forked while it ran")
             elif entry.worker and (entry.state != "done" or entry.decisive):
-                self._copy_task(transaction, start.thread, entry.id, target)
+                tasks.append(entry.id)
             transaction.add(*self.runs.entry_row(target, run_id, kept))
         run = RunRecord(target, start.metadata.get("run_id") or new_run_id(), status="done")
         if start.next:
             run.status, run.detail = "stopped", {"reason": f"forked from {start.thread!r}; resume() goes on from here"}
         self.runs.save_run(transaction, run)
-        return run.id
+        return run.id, tasks
 
-    def _copy_task(self, transaction: Transaction, source: str, task: str, target: str) -> None:
-        connection, steps, writes = transaction.flushed(), self.tables.checkpoints, self.tables.writes
-        query = self.steps.rows.add_columns(steps.c.hidden).where(steps.c.thread == source, _under(steps, task))
-        rows = connection.execute(query.order_by(steps.c.id)).all()
-        hidden = {(row.ns, row.id) for row in rows if row.hidden}
-        self.housekeeping.rewrite(transaction, [self.steps.parse(row) for row in rows], hidden, target)
+    def _fork_task(self, connection: Connection, source: str, task: str, target: str) -> list[Saved]:
+        """Copy a task's writes, and give its steps."""
+        writes = self.tables.writes
         self._insert(connection, writes, _rows(connection, writes, source, _under(writes, task)), target)
+        return self._steps_where(connection, source, _under(self.tables.checkpoints, task))
+
+    def _steps_where(self, connection: Connection, thread: str, *conditions: Any) -> list[Saved]:
+        query = self.steps.rows.where(self.tables.checkpoints.c.thread == thread, *conditions)
+        return [self.steps.parse(row) for row in connection.execute(query).all()]
+
+    def _copy_steps(self, connection: Connection, source: str, target: str, steps: list[Saved]) -> None:
+        """With the value rows that they rest on, and no later ones."""
+        values = self.tables.values
+        links = connection.execute(select(*values.c["chain", "id", "base"]).where(values.c.thread == source))
+        bases, needed = {(chain, number): base for chain, number, base in links}, set()
+        for ref in (ref for saved in steps for ref in saved.refs.values()):
+            key = tuple(ref[2:])  # empty for a value inside its checkpoint
+            while key in bases and key not in needed:
+                needed.add(key)
+                key = key[0], bases[key]
+        _copy_rows(connection, values, source, target, needed)
+        _copy_rows(connection, self.tables.checkpoints, source, target, [(saved.ns, saved.id) for saved in steps])
 
     def _import_step(self, transaction: Transaction, thread: str, ns: str, found: CheckpointTuple) -> None:
         parent = found.parent_config["configurable"]["checkpoint_id"] if found.parent_config else None
@@ -173,6 +195,15 @@ def _under(table: Table, task: str) -> Any:
     """The task's namespace, and those of its subgraphs."""
     ns, own = table.c.ns, namespace(task)
     return (ns == own) | ((ns > own + "|") & (ns < own + "}"))
+
+
+def _copy_rows(connection: Connection, table: Table, source: str, target: str, keys: Iterable[Any]) -> None:
+    """Inside the database, the rows whose primary key goes on from the thread with one of these pairs."""
+    thread, first, second, *_ = table.primary_key
+    columns = [literal(target, thread.type) if column is thread else column for column in table.c]
+    rows = select(*columns).where(thread == source, first == bindparam("first"), second == bindparam("second"))
+    if pairs := [{"first": one, "second": two} for one, two in sorted(keys)]:
+        connection.execute(engines.upsert(connection.engine, table).from_select(list(table.c), rows), pairs)
 
 
 def _rows(connection: Connection, table: Table, thread: str, *conditions: Any) -> list[dict[str, Any]]:

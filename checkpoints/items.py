@@ -58,6 +58,7 @@ class Items:
         one = table.c.path == bindparam("at"), table.c.name == bindparam("named")
         rows = select(*table.c["id", "created_at", "updated_at", "data"])
         self._get, self._delete = rows.where(*one), delete(table).where(*one)
+        self._clear = delete(table).where(table.c.path >= bindparam("first"), table.c.path < bindparam("end"))
         self._load = rows.where(table.c.id.in_(bindparam("ids", expanding=True)))
         self._load_vectors = self._load.add_columns(*table.c["vector", "floats"])
 
@@ -133,8 +134,9 @@ class Items:
         if rows := [self._address(*key) for key in keys]:
             connection.execute(self._delete, rows)
 
-    def clear(self, connection: Connection, prefix: Namespace) -> int:
-        return connection.execute(delete(self.table).where(self.under([prefix]))).rowcount
+    def clear(self, connection: Connection, *prefixes: Namespace) -> int:
+        ranges = [{"first": path, "end": f"{path}~"} for path in map(self._path, prefixes)]
+        return connection.execute(self._clear, ranges).rowcount
 
     def under(self, prefixes: Sequence[Namespace]) -> ColumnElement[bool]:
         """Digests have one length, so no label can be mistaken for the beginning of another."""

@@ -1,7 +1,7 @@
 """The commands that change threads, and need the database alone."""
 
 from collections.abc import Sized
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -9,6 +9,9 @@ from teamgraph.cli.databases import opened
 from teamgraph.cli.options import PREFIX, Db, Prefix, Schema, Thread, Yes, age
 from teamgraph.cli.terminal import confirm, one_line, say
 from teamgraph.state.errors import InvalidInput, choices
+
+if TYPE_CHECKING:
+    from teamgraph.checkpoints import SQLCheckpointer
 
 
 def cancel(thread: Thread, db: Db = None, schema: Schema = None, prefix: Prefix = PREFIX) -> None:
@@ -28,7 +31,7 @@ def fork(
 ) -> None:
     """Copy a thread up to a step, and print the copy's id."""
     with opened(db, schema, prefix) as saver:
-        numbered = [step.id for step in saver.history(thread) if str(step.number) == at]
+        numbered = [step.id for step in saver.history(thread) if str(step.number) == at] if at else []
         if len(numbered) > 1:
             raise InvalidInput(f"Thread {thread!r} has several steps numbered {at}. Give an id: {choices(numbered)}.")
         say(one_line(saver.fork(thread, at=numbered[0] if numbered else at, to=to)))
@@ -43,8 +46,7 @@ def delete(
 ) -> None:
     """Delete threads, with all that they own."""
     with opened(db, schema, prefix) as saver:
-        for thread in threads:
-            saver.history(thread)  # a mistyped name raises before anything is deleted
+        _require_known(saver, threads)
         confirm(f"Delete {choices(threads, most=len(threads))} for good?", yes)
         for thread in dict.fromkeys(threads):
             saver.delete_thread(thread)
@@ -63,8 +65,7 @@ def prune(
     if bool(threads) == every:
         raise InvalidInput("Name the threads to prune, or else pass --all.")
     with opened(db, schema, prefix) as saver:
-        for thread in threads or ():
-            saver.history(thread)
+        _require_known(saver, threads or [])
         chosen = list(dict.fromkeys(threads or (info.thread for info in saver.threads())))
         confirm(f"Drop the earlier steps of {count(chosen)} for good?", yes)
         saver.prune(chosen)
@@ -83,6 +84,11 @@ def expire(
         if idle := saver.threads(older_than=age(older_than)):
             confirm(f"Delete up to {count(idle)}, unused for {older_than}, for good?", yes)
         say(f"Deleted {count(saver.expire(age(older_than)) if idle else [])}.")
+
+
+def _require_known(saver: "SQLCheckpointer", threads: list[str]) -> None:
+    """A mistyped name raises before anything is changed."""
+    saver.database.read(lambda connection: [saver.runs.known_row(connection, thread) for thread in threads])
 
 
 def count(threads: Sized) -> str:

@@ -28,7 +28,7 @@ def threads(
     status: Annotated[Status | None, Option(help="Only threads in this state.")] = None,
     user: Annotated[str | None, Option(help="Only this user's threads.")] = None,
     older_than: Annotated[str | None, Option(metavar="AGE", help="Only those unused for so long, such as 30d.")] = None,
-    limit: Annotated[int | None, Option(min=1, help="At most so many.")] = None,
+    limit: Annotated[int | None, Option(min=1, max=2**31 - 1, help="At most so many.")] = None,
     json: Json = False,
     db: Db = None,
     schema: Schema = None,

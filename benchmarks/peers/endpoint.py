@@ -32,10 +32,9 @@ def next_call(messages, offered):
     return ("lookup", {"order": order}) if "lookup" in offered and "lookup" not in called else None
 
 
-def completion(body):
-    request = json.loads(body)
+def completion(request, size):
     call = next_call(request["messages"], [tool["function"]["name"] for tool in request.get("tools", ())])
-    counts.update(calls=1, messages=len(request["messages"]), bytes=len(body))
+    counts.update(calls=1, messages=len(request["messages"]), bytes=size)
     message = {"role": "assistant", "content": None if call else ANSWER}
     if call:
         function = {"name": call[0], "arguments": json.dumps(call[1])}
@@ -46,8 +45,28 @@ def completion(body):
         "created": int(time.time()),
         "model": request["model"],
         "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls" if call else "stop"}],
-        "usage": {"prompt_tokens": len(body) // 4, "completion_tokens": 25, "total_tokens": len(body) // 4 + 25},
+        "usage": {"prompt_tokens": size // 4, "completion_tokens": 25, "total_tokens": size // 4 + 25},
     }
+
+
+def as_events(reply):
+    """The same reply as a stream, a word at a time."""
+    [choice] = reply["choices"]
+    calls = [call | {"index": 0} for call in choice["message"].get("tool_calls", ())]
+    words = re.findall(r"\S+ ?", choice["message"]["content"] or "")
+    deltas = [{"role": "assistant", "tool_calls": calls}, *({"content": word} for word in words)]
+    parts = [{"choices": [{"index": 0, "delta": delta}], "usage": None} for delta in deltas]
+    parts.append({"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]})
+    chunks = [json.dumps(reply | {"object": "chat.completion.chunk"} | part) for part in parts]
+    return "".join(f"data: {chunk}\n\n" for chunk in [*chunks, "[DONE]"])
+
+
+def respond(body):
+    """The reply's media type and text."""
+    if not body:
+        return "application/json", json.dumps(taken_counts())
+    reply = completion(request := json.loads(body), len(body))
+    return ("text/event-stream", as_events(reply)) if request.get("stream") else ("application/json", json.dumps(reply))
 
 
 def taken_counts():
@@ -61,11 +80,9 @@ async def serve(reader, writer):
         try:
             while head := await reader.readuntil(b"\r\n\r\n"):
                 length = re.search(rb"(?i)content-length: (\d+)", head)
-                reply = completion(await reader.readexactly(int(length[1]))) if length else taken_counts()
-                body = json.dumps(reply).encode()
+                kind, text = respond(await reader.readexactly(int(length[1]) if length else 0))
                 writer.write(
-                    b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
-                    % (len(body), body)
+                    f"HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\nContent-Length: {len(text)}\r\n\r\n{text}".encode()
                 )
         finally:
             writer.close()

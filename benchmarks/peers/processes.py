@@ -75,14 +75,14 @@ class Arena:
 
     def __init__(self, contenders, folder, port):
         self.pythons, self.port = {contender: contender.python(folder) for contender in contenders}, port
+        self.settings = {"OPENAI_BASE_URL": f"http://127.0.0.1:{port}/v1", "OPENAI_API_KEY": "unused"}
 
     @contextmanager
     def workers(self, *among):
         """New processes by contender, each with its library imported and the `imports` that this cost."""
-        settings = {"OPENAI_BASE_URL": f"http://127.0.0.1:{self.port}/v1", "OPENAI_API_KEY": "unused"}
         with ExitStack() as stack:
             started = {
-                contender: Worker(contender, stack.enter_context(_script(python, "worker.py", settings)))
+                contender: Worker(contender, stack.enter_context(_script(python, "worker.py", self.settings)))
                 for contender, python in self.pythons.items()
                 if contender in (among or CONTENDERS)
             }

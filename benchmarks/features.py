@@ -1,0 +1,252 @@
+"""Times each feature at a usual size and at ten times that, and prints Markdown tables.
+
+    python benchmarks/features.py [SECTION ...] [--database postgres] [--scale 0.1] [--cpu]
+
+The model is the scripted loopback endpoint of the peers' benchmark. A figure is the median of three tries,
+except for whole commands and for what can be done only once.
+"""
+
+import asyncio
+import os
+import resource
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from datetime import timedelta
+from itertools import count
+from pathlib import Path
+from random import Random
+from statistics import median
+
+sys.path.append(str(Path(__file__).with_name("peers")))
+from desk import GATED, desk
+from langchain_core.embeddings import DeterministicFakeEmbedding
+from plumbing import DATABASES, ROOT, clean_environment, empty_database, parser, print_table, server_of
+from processes import arena
+from recall import add_memories, corpus
+from sqlalchemy import insert, select, text
+from workload import ANSWER, INSTRUCTIONS, MODEL, lookup, question
+
+from teamgraph import Agent, Limits, Memory, Team, approve
+from teamgraph.graphs import Map
+
+TRIES = 3
+orders = count(1)
+
+
+class Stopwatch:
+    """Keeps each feature's figures, in the order of the sizes."""
+
+    def __init__(self, clock, db, settings):
+        self.clock, self.db, self.figures = clock, db, defaultdict(list)
+        self.environment = clean_environment() | settings | {"TEAMGRAPH_DB": db}
+
+    def time(self, feature, work, prepare=None, tries=TRIES):
+        """`prepare` runs before each try, untimed, and `work` gets its result."""
+        samples = []
+        for _ in range(tries):
+            given = [prepare()] if prepare else []
+            began = self.clock()
+            work(*given)
+            samples.append(1000 * (self.clock() - began))
+        self.figures[feature].append(median(samples))
+
+    def time_command(self, command, *arguments, typed=None):
+        def run():
+            line = [sys.executable, "-m", "teamgraph", *command.split(), *arguments]
+            subprocess.run(line, input=typed, env=self.environment, capture_output=True, text=True, check=True)
+
+        self.time(f"`teamgraph {command}`, from start to exit", run, tries=1)
+
+
+def cpu_clock():
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+def answered(run):
+    assert run.output == ANSWER, run
+    return run
+
+
+def turn(team, thread=None, **options):
+    return answered(team.run(question(next(orders)), thread=thread, **options))
+
+
+def grown(team, thread, turns):
+    while team.history(thread)[-1].messages < 6 * turns:
+        for _ in range(10):
+            turn(team, thread)
+
+
+def long_thread(watch, sizes):
+    team, tight = desk(watch.db), desk(watch.db, limits=Limits(context_tokens=8_000))
+    turn(team, "long")
+    for turns in sizes:
+        grown(team, "long", turns)
+        on_a_thread(watch, team, "long")
+        watch.time("`resume` with an approval", lambda run: resumed(team, run), lambda: paused(team))
+        watch.time("A turn that compacts it all into 8,000 tokens", lambda fork: turn(tight, fork), forker(team))
+        compacted = turn(tight, forker(team)()).thread
+        watch.time("A turn after that", lambda thread=compacted: turn(tight, thread))
+        watch.time_command("history", "long")
+        watch.time_command("fork", "long")
+        interfaces(watch, team, forker(team)())
+
+
+def forker(team, thread="long"):
+    return lambda: team.checkpointer.fork(thread)
+
+
+def paused(team):
+    return team.run(question(GATED), thread=forker(team)())
+
+
+def resumed(team, run):
+    answered(team.resume(run.thread, {run.pending[0].id: approve()}))
+
+
+def on_a_thread(watch, team, thread):
+    steps = team.history(thread)
+    watch.time("`get`", lambda: team.get(thread))
+    watch.time("`history`", lambda: team.history(thread))
+    watch.time("`trace`", lambda: team.trace(thread))
+    watch.time("`fork` at the last step", lambda: team.fork(thread))
+    watch.time("`fork` at the second step", lambda: team.fork(thread, at=steps[1]))
+    watch.time("`prune` of a fork", lambda fork: team.checkpointer.prune([fork]), forker(team, thread))
+    watch.time("`delete` of a fork", team.delete, forker(team, thread))
+
+
+def interfaces(watch, team, thread):
+    def streamed():
+        with team.stream(question(next(orders)), thread=thread) as stream:
+            list(stream)
+        answered(stream.run)
+
+    watch.time("A turn by `run`", lambda: turn(team, thread))
+    with asyncio.Runner() as loop:
+        watch.time("A turn by `arun`", lambda: answered(loop.run(team.arun(question(next(orders)), thread=thread))))
+    watch.time("A turn by `stream`", streamed)
+    watch.time_command("chat", f"{ROOT}/benchmarks/desk.py:desk", "--thread", thread, typed=question(next(orders)))
+
+
+def wide_thread(watch, sizes):
+    team = Team(Map(Agent("orders", INSTRUCTIONS["orders"], tools=[lookup])), model=MODEL, db=watch.db)
+    for workers in sizes:
+        thread = team.run("\n".join(question(next(orders)) for _ in range(workers))).thread
+        on_a_thread(watch, team, thread)
+        watch.time("`prune`", lambda thread=thread: team.checkpointer.prune([thread]), tries=1)
+        watch.time("`delete`", lambda thread=thread: team.delete(thread), tries=1)
+
+
+def many_threads(watch, sizes):
+    team = desk(watch.db)
+    saver = team.checkpointer
+    for size in sizes:
+        numbers = range(size)
+        done, waiting = turn(team).thread, team.run(question(GATED)).thread
+        clone(saver, done, [number for number in numbers if number % 100])
+        clone(saver, waiting, [number for number in numbers if not number % 100])
+        assert len(saver.pending()) > size // 100
+        watch.time("`pending`", saver.pending)
+        watch.time("`threads(limit=20)`", lambda: team.threads(limit=20))
+        watch.time('`threads("waiting")`', lambda: team.threads("waiting"))
+        watch.time('`threads("crashed")`', lambda: team.threads("crashed"))
+        watch.time("`threads(user=...)`", lambda: team.threads(user="user-7"))
+        watch.time("`threads()`, all of them", team.threads)
+        watch.time("`get`", lambda done=done: team.get(done))
+        watch.time("A first turn", lambda: turn(team))
+        watch.time("`delete`", team.delete, lambda: turn(team).thread)
+        watch.time("`erase_user`", team.erase_user, lambda: turn(team, user="ann") and "ann")
+        watch.time("`expire`, with nothing to delete", lambda: saver.expire(timedelta(days=30)))
+        watch.time_command("pending")
+        watch.time_command("threads --limit 20")
+        watch.time_command("threads")
+        watch.time("`expire` of them all", lambda: saver.expire(timedelta(0)), tries=1)
+        saver.prune([info.thread for info in saver.threads()], strategy="delete")
+
+
+def clone(saver, thread, numbers):
+    """Copies of the rows that listings read, under new names. Real runs would take most of an hour."""
+    tables = saver.database.tables
+    with saver.database.engine.begin() as connection:
+        for table in tables.threads, tables.runs, tables.journal:
+            rows = connection.execute(select(table).where(table.c.thread == thread)).mappings().all()
+            copies = [{**row, "thread": f"thread-{number}"} for number in numbers for row in rows]
+            if table is tables.threads:
+                for number, copy in zip(numbers, copies, strict=True):
+                    copy.update(owner=f"user-{number // 10}", updated_at=time.time() - Random(number).random() * 3600)
+            connection.execute(insert(table), copies)
+    analyse(saver)
+
+
+def analyse(saver):
+    if saver.database.engine.name == "postgresql":  # as autovacuum would within a minute
+        with saver.database.engine.begin() as connection:
+            connection.execute(text("ANALYZE"))
+
+
+def memories(watch, sizes, embeddings=None):
+    random, team = Random(0), desk(watch.db, memory=Memory(), embeddings=embeddings)
+    for size in sizes:
+        texts = corpus(random, size)
+        add_memories(team, f"user-{size}", texts, random)
+        analyse(team.checkpointer)
+        on_memories(watch, team, f"user-{size}", lambda texts=texts: " ".join(random.choice(texts).split()[:5]))
+
+
+def on_memories(watch, team, user, query):
+    memory = team.memory(user)
+
+    def remembered():
+        return memory.remember(f"{query()} {next(orders)}").id
+
+    watch.time("`recall`", memory.recall, query, tries=15)
+    watch.time("`recall` with no query", memory.recall)
+    watch.time("`remember`", remembered)
+    watch.time("`update`", lambda id: memory.update(id, f"Moved to number {next(orders)}"), remembered)
+    watch.time("`forget`", memory.forget, remembered)
+    watch.time("A first turn with memory", lambda: turn(team, user=user))
+    watch.time("`memories`, all of them", lambda: team.memories(user))
+    watch.time("`erase_user`", lambda: team.erase_user(user), tries=1)
+
+
+def vectors(watch, sizes):
+    memories(watch, sizes, DeterministicFakeEmbedding(size=384))
+
+
+SECTIONS = {
+    "long": (long_thread, 30, "turns", "One long thread"),
+    "wide": (wide_thread, 100, "workers", "One thread of a fan-out"),
+    "many": (many_threads, 10_000, "threads", "Many threads, of which one in a hundred waits"),
+    "memories": (memories, 10_000, "memories", "One user's memories"),
+    "vectors": (vectors, 1_000, "memories", "The same with made-up embeddings of 384 numbers"),
+}
+
+
+def main():
+    command = parser(__doc__)
+    command.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; default: all")
+    command.add_argument("--database", choices=DATABASES, default="sqlite")
+    command.add_argument("--scale", type=float, default=1, help="multiplies every size")
+    command.add_argument("--cpu", action="store_true", help="report CPU time, which suits a busy machine")
+    options = command.parse_args()
+    if unknown := set(options.sections) - set(SECTIONS):
+        command.error(f"there is no section {', '.join(unknown)}; choose among {', '.join(SECTIONS)}")
+    with arena([], None) as ring, server_of(options.database) as server:
+        environment = clean_environment() | ring.settings
+        os.environ.clear()
+        os.environ.update(environment)
+        for name in options.sections or SECTIONS:
+            section, usual, unit, title = SECTIONS[name]
+            sizes = [round(usual * options.scale) * factor for factor in (1, 10)]
+            with empty_database(server) as db:
+                section(watch := Stopwatch(cpu_clock if options.cpu else time.perf_counter, db, ring.settings), sizes)
+            print(f"\n{title}, on {DATABASES[options.database]}, ms:")
+            rows = [[feature, few, many, f"{many / few:.1f}x"] for feature, (few, many) in watch.figures.items()]
+            print_table(["", *(f"{size:,} {unit}" for size in sizes), "Growth"], rows)
+
+
+if __name__ == "__main__":
+    main()
