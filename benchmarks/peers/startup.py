@@ -9,8 +9,8 @@ from plumbing import clean_environment, empty_database, print_table
 from processes import OURS
 from targets import Target, verdict
 
-COMMANDS = "--help", "threads", "pending", "history long"
-MODEL_STACK = {"openai", "langchain_openai", "langchain_core.language_models", "langgraph.pregel"}
+COMMANDS = "--help", "threads", "pending", "history long", "trace long --json"
+MODEL_STACK = {"openai", "langchain_openai", "langchain_core.language_models.chat_models", "langgraph.pregel"}
 
 
 def startup(arena, options):

@@ -7,8 +7,8 @@ from teamgraph import Agent, Team
 from teamgraph.testing import ScriptedModel
 
 MODEL_STACK = (
-    "openai", "langchain_openai", "langchain_core.language_models", "langgraph.pregel", "genai_prices",
-    "teamgraph.nodes", "alembic",
+    "openai", "langchain_openai", "langchain_core.language_models.chat_models", "langgraph.pregel", "genai_prices",
+    "teamgraph.nodes.models", "alembic",
 )  # fmt: skip
 PROGRAM = """
 import sys
