@@ -37,6 +37,8 @@ bench: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/saver.py
 	$(BIN)/python benchmarks/handoffs.py
 	$(BIN)/python benchmarks/recall.py
+	$(BIN)/python benchmarks/serving.py
+	$(BIN)/python benchmarks/peers
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
