@@ -37,7 +37,9 @@ bench: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/saver.py
 	$(BIN)/python benchmarks/handoffs.py
 	$(BIN)/python benchmarks/recall.py
+	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/serving.py
+	$(BIN)/python benchmarks/fleet.py
 	$(BIN)/python benchmarks/peers
 
 $(BIN)/python:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from time import time
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from teamgraph.cli.databases import opened
@@ -22,20 +23,24 @@ SECRET = re.compile(r"(^|_)(key|apikey|token|secret|password|passphrase|credenti
 
 
 def keep(saver: "SQLCheckpointer", thread: str, user: str | None, app: str, options: Mapping[str, Any]) -> None:
-    from teamgraph.checkpoints import SQLStore
+    from teamgraph.checkpoints.items import Items, Stored
 
     kept = {name: _storable(name, value) for name, value in options.items() if value is not None}
-    SQLStore(saver).put(_namespace(thread, user), app, kept, index=False)
+    items = Items(saver.database)
+    row = items.row(Stored(_namespace(thread, user), app, kept, False, time(), time()))
+    saver.database.write_alone((), lambda transaction: items.put(transaction.flushed(), [row]))
 
 
 def recall(db: str | None, app: str, *, thread: str | None = None, pending: str | None = None) -> Kept:
     """Those of a thread, or of a pending item's. There are none if the team names its own database."""
-    from teamgraph.checkpoints import SQLStore
+    from teamgraph.checkpoints.items import Items
 
     with suppress(InvalidInput), opened(db, None, PREFIX) as saver:
         thread = thread or next((item.thread for item in saver.pending() if item.id == pending), None)
         if thread and (row := saver.database.read(partial(saver.runs.thread_row, thread=thread))):
-            item = SQLStore(saver).get(_namespace(thread, row.owner), app)
+            item = saver.database.read(
+                partial(Items(saver.database).get, namespace=_namespace(thread, row.owner), key=app)
+            )
             return item.value if item else {}
     return {}
 
