@@ -17,6 +17,7 @@ from teamgraph.checkpoints.lease import Lease
 from teamgraph.checkpoints.runs import RunRecord
 from teamgraph.graphs.conversation import Graph
 from teamgraph.inputs import graph_input
+from teamgraph.nodes import telemetry
 from teamgraph.nodes.scope import Crew, Running, Scope, TaskFailed
 from teamgraph.nodes.summary import sum_up
 from teamgraph.nodes.tasks import answer_of, keeping_background
@@ -51,7 +52,7 @@ class Runner:
         return json.dumps(self.crew.shape)
 
     async def begin(self, record: RunRecord, deps: Any, abandon: bool, listener: Listener) -> Run[Any, Any]:
-        lease = Lease(self.saver.keeper, record.thread, self.lease_seconds)
+        lease = Lease(self.saver.keeper, record.thread, self.lease_seconds, self._shape)
         admitted = await _take(lease, lambda work: admission.begin(work, lease, record, abandon=abandon))
         if (earlier := admitted.earlier) is None:
             needs_state = admitted.has_steps and (
@@ -78,7 +79,7 @@ class Runner:
         before = await self.saver.database.aread(
             lambda connection: self.snapshots.resumable(connection, thread, answers)
         )
-        lease, record = Lease(self.saver.keeper, thread, self.lease_seconds), before.record
+        lease, record = Lease(self.saver.keeper, thread, self.lease_seconds, self._shape), before.record
         if await _take(lease, lambda work: admission.resume(work, lease, run_id or record.id, answers, by, limits)):
             latest = await self.snapshots.latest(thread)
             return self.snapshots.describe(latest.record, latest.values)
@@ -97,9 +98,11 @@ class Runner:
         self.running.add(run := Running(self.crew, lease, limits, deps, listener))
         try:
             try:
-                lease.run.detail["shape"] = lease.keep(self._shape)
-                status, detail, values = await self._until_stopped(Scope(run, again=after_stop), stored, begun)
-                await lease.release(status, **detail)
+                with telemetry.stretch(lease, self.crew.shape.entry) as spans:
+                    scope = Scope(run, spans, again=after_stop)
+                    status, detail, values = await self._until_stopped(scope, stored, begun)
+                    await lease.release(status, **detail)
+                    spans.span.set_attribute("teamgraph.run.status", lease.run.status)
             except Exception as error:
                 raise await self._failure(lease, error) from (
                     error.__cause__ if isinstance(error, TaskFailed) else error

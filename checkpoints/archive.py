@@ -8,10 +8,9 @@ from typing import Any
 from sqlalchemy import Connection, Row, Table, func, select
 
 from teamgraph.checkpoints.items import Items
-from teamgraph.checkpoints.memories import KINDS
 from teamgraph.checkpoints.runs import RunRecord, status_of
 from teamgraph.checkpoints.saver import SQLCheckpointer
-from teamgraph.checkpoints.scopes import Owner
+from teamgraph.checkpoints.scopes import KINDS, Owner
 from teamgraph.checkpoints.shelf import Shelf
 from teamgraph.checkpoints.task_saver import namespace
 from teamgraph.state.errors import UnknownThread

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from hashlib import blake2b
 from secrets import randbits
 from threading import Lock, Thread
@@ -32,7 +33,8 @@ class Lease:
 
     run: RunRecord
 
-    def __init__(self, keeper: "Keeper", thread: str, seconds: float) -> None:
+    def __init__(self, keeper: "Keeper", thread: str, seconds: float, shape: str) -> None:
+        self._shape = shape
         self.keeper, self.runs, self.thread, self.seconds = keeper, keeper.runs, thread, seconds
         self.epoch = randbits(62)  # random, so that it is not reused after the thread is deleted
         self.failure: BaseException | None = None
@@ -55,7 +57,8 @@ class Lease:
     def take(self, transaction: Transaction, run: RunRecord) -> None:
         """Call this in the transaction that found the thread free."""
         earlier = [stretch for stretch in run.detail.get("stretches", ()) if stretch[0] != self.began]
-        run = replace(run, detail=run.detail | {"stretches": [*earlier, [self.began]]})
+        shape = self._keep(self._shape, transaction.add)
+        run = replace(run, detail=run.detail | {"stretches": [*earlier, [self.began]], "shape": shape})
         self.run, self.taken_at, self.renewed_at = run, time.monotonic(), time.monotonic()
         HELD.add(self.epoch)
         holder = {"new_epoch": self.epoch, "new_holder": liveness.this_process(), "seconds": self.seconds}
@@ -90,13 +93,7 @@ class Lease:
 
     def keep(self, part: Any) -> str:
         """Store a value once on the thread, and return the digest by which lines of the ledger refer to it."""
-        data = self.runs.codec.dumps(part, "a prompt")
-        if (digest := blake2b(data, digest_size=8).hexdigest()) in self.parts:
-            del self.parts[digest]
-        else:
-            self._record(self.runs.put_part, {"thread": self.thread, "digest": digest, "data": data}, linger=True)
-        self.parts[digest] = None
-        return digest
+        return self._keep(part, partial(self._record, linger=True))
 
     def save_late(self, lost: Entry, settled: Entry) -> None:
         """Journal the result of a call that was given up on, even if the run has ended since."""
@@ -172,6 +169,15 @@ class Lease:
             DROPPED.add(self.epoch)
         HELD.discard(self.epoch)
         self.keeper.forget(self)
+
+    def _keep(self, part: Any, write: Callable[[Any, dict[str, Any]], object]) -> str:
+        data = self.runs.codec.dumps(part, "a prompt")
+        if (digest := blake2b(data, digest_size=8).hexdigest()) in self.parts:
+            del self.parts[digest]
+        else:
+            write(self.runs.put_part, {"thread": self.thread, "digest": digest, "data": data})
+        self.parts[digest] = None
+        return digest
 
     def _check(self, transaction: Transaction) -> None:
         if transaction.threads[self.thread].epoch != self.epoch:

@@ -48,6 +48,9 @@ def hand_off(scope: Scope, role: Role, call: str, tool: str, values: Values) -> 
         run.handoffs[role.name].add(call)
         detail = {"to": target, "place": recording.place(scope, values), "granted": GRANTS in update}
         run.lease.log(Line(call, "handoff", role.name, time.time(), scope.path, detail=detail))
+    if tool not in role.callbacks:  # whose run has had a span
+        scope.spans.tool(role.name, call, tool).end()
+    scope.spans.end_turn()
     run.emit(HandedOff(role.name, scope.task, target))
     return update
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from teamgraph.nodes import faults, prompts, recording
+from teamgraph.nodes import conventions, faults, prompts, recording
 from teamgraph.nodes.budget import Amount, Request
 from teamgraph.nodes.models import Model
 from teamgraph.nodes.replies import is_cut, normalise
@@ -99,8 +99,12 @@ class ModelCall:
         line = await self._reserve(model, cap)
         reserved, cap, reply = Amount.of(line), line.output_tokens, None
         try:
-            async with asyncio.timeout(limits.model_seconds) as timeout:
-                raw = await model.reply(messages, tools, cap, self._on_text if self._streams() else None)
+            with self.scope.spans.chat(role.name, model.name, type(model.chat)) as span:
+                async with asyncio.timeout(limits.model_seconds) as timeout:
+                    span.sent(messages, cap, self.purpose)
+                    raw = await model.reply(messages, tools, cap, self._on_text if self._streams() else None)
+                line, said = _charged(line, raw, model), normalise(raw, role.name, model.name)
+                span.received(raw, said, line)
         except Exception as error:
             late = TimeoutError(f"no reply within Limits(model_seconds={limits.model_seconds:g})")
             line = self._failed(line, late if timeout.expired() else error)
@@ -111,13 +115,12 @@ class ModelCall:
             if limits.output_tokens or faults.status_code(error) != 400 or not model.lower_cap(cap):
                 raise _Fault from (late if timeout.expired() else error)
         else:
-            line = _charged(line, raw, model)
             hit_cap = is_cut(raw) and not line.estimated and line.output_tokens >= 0.95 * cap
             if hit_cap and not limits.output_tokens and model.raise_cap(cap):
                 run.emit(Retrying(role.name, self.scope.task, NEEDS_ROOM))
                 line = replace(line, detail=line.detail | {"error": NEEDS_ROOM})
             else:
-                reply = run.replies[self.node] = normalise(raw, role.name, model.name)
+                reply = run.replies[self.node] = said
                 line = replace(line, detail=line.detail | {"node": self.node, "reply": reply})
         finally:
             run.budget.settle(role.name, reserved, Amount.of(line))
@@ -165,10 +168,8 @@ def _charged(line: Line, raw: AIMessage, model: Model) -> Line:
     said = raw.content or raw.tool_calls
     if not usage or usage["input_tokens"] <= 0 or usage["output_tokens"] < bool(said):
         return line
-    details = usage.get("input_token_details") or {}
-    read, written = (
-        sum(n or 0 for key, n in details.items() if key.endswith(kind)) for kind in ("cache_read", "cache_creation")
-    )
+    counts = conventions.tokens(raw)
+    read, written = (counts.get(f"{kind}.input_tokens", 0) for kind in ("cache_read", "cache_write"))
     cost = model.pricing.cost(usage["input_tokens"], usage["output_tokens"], read, written)
     return replace(
         line, input_tokens=usage["input_tokens"], output_tokens=usage["output_tokens"], cost=cost, estimated=False

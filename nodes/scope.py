@@ -23,6 +23,7 @@ from teamgraph.checkpoints.lease import LEASE, Lease
 from teamgraph.checkpoints.shelf import Shelf
 from teamgraph.nodes.budget import Budget
 from teamgraph.nodes.remembering import Remembering
+from teamgraph.nodes.telemetry import Conversation
 from teamgraph.state.errors import SetupError
 from teamgraph.state.events import Event
 from teamgraph.state.limits import Limits
@@ -140,6 +141,7 @@ class Scope:
     """Where in the run a node is: in the conversation, or in a task."""
 
     run: Running
+    spans: Conversation
     within: Entry | None = None
     delegations: int = 0
     """How many of the tasks around it were asked for by a model."""

@@ -52,6 +52,7 @@ async def run_task(scope: Scope, entry: Entry, job: Job) -> Entry:
     async with run.slots(scope.depth, run.limits.concurrency):
         inner = Scope(
             run,
+            scope.spans,
             replace(entry, at=entry.at or time.time()),
             scope.delegations + job.delegated,
             job.again,
@@ -60,7 +61,8 @@ async def run_task(scope: Scope, entry: Entry, job: Job) -> Entry:
             dict(job.state),
         )
         inner.pause_if_stopped()
-        return await _work(inner, job)
+        with scope.spans.task(entry, by_agent=job.delegated, to_agent=job.worker in run.crew.roles) as spans:
+            return await _work(replace(inner, spans=spans), job)
 
 
 async def _work(scope: Scope, job: Job) -> Entry:
@@ -92,6 +94,7 @@ async def _work(scope: Scope, job: Job) -> Entry:
     except (StorageError, ThreadBusy, TeamChanged):
         raise  # the run's trouble, not this worker's
     except Exception as error:
+        scope.spans.fail(error)
         problem = str(error) if isinstance(error, TaskFailed) else explain(error)
         if timeout.expired():
             run.log_limit(job.worker, problem := f"it reached Limits({limit}={seconds:g})", scope.path)

@@ -88,7 +88,10 @@ class ToolRun:
                 raise
         run.emit(ToolStarted(entry.agent, self.scope.task, entry.id, entry.tool, entry.args))
         for attempt in range(self.limits.retries + 1):
-            settled, error = await self._attempt(entry)
+            by_agent = entry.agent in run.crew.roles
+            with self.scope.spans.tool(entry.agent, entry.id, entry.tool, entry.args, by_agent=by_agent) as span:
+                settled, error = await self._attempt(entry)
+                span.ended_with(settled or run.journal[entry.id], error)
             if not (error and self.tool.idempotent and faults.is_passing(error)) or attempt == self.limits.retries:
                 break
             run.emit(Retrying(entry.agent, self.scope.task, f"{entry.tool}: {explain(error)}"))

@@ -113,7 +113,7 @@ class Line:
     """One line of the ledger."""
 
     id: str
-    kind: Literal["call", "fault", "handoff", "pause", "answer", "retry", "limit", "late_result", "forget"]
+    kind: Literal["call", "fault", "handoff", "pause", "answer", "retry", "limit", "late_result", "forget", "span"]
     agent: str
     at: float
     task: str = ""

@@ -44,7 +44,7 @@ def _read(archive: Archive) -> Trace:
         events=tuple(event for part in events for event in part),
         messages=rebuilder.pool,
         artifacts=tuple(archive.artifacts()),
-        shape=_shape(*json.loads(rebuilder.parts[shape])) if shape in rebuilder.parts else None,
+        shape=_shape(*json.loads(rebuilder.parts[shape])) if shape else None,
         usage=Usage.of(ledger),
         gaps=tuple(gap for gap, applies in gaps.items() if applies),
     )

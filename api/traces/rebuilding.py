@@ -94,13 +94,12 @@ class Rebuilder:
         granted, own = self._granted_to(task, to, place), place.grants + 1  # the sender's grant comes first
         (since, start), (_, stop) = granted.before(own), granted.before(own + 1)
         crossed = granted.messages[start:stop]
-        same, changed = {id(message) for message in crossed}, []
-        for piece in self._values[task][GRANTS][own][SHOWN]:
-            changed += [(piece[0], self.message(piece[1]))] if isinstance(piece[1], BaseMessage) else []
+        same, pieces = {id(message) for message in crossed}, self._values[task][GRANTS][own][SHOWN]
+        copies = {position: self.message(piece) for position, piece in pieces if not isinstance(piece, int)}
         left_out = [
             (source, range(index, index + 1))
             for position, (source, index) in enumerate(_each(_cut(log, since)), since)
-            if id(source[index]) not in same and (position, self.message(source[index])) not in changed
+            if id(source[index]) not in same and self.message(source[index]) != copies.get(position)
         ]
         return self._pooled([(granted.messages, range(start, stop))]), self._pooled(left_out)
 

@@ -340,6 +340,7 @@ def test_a_running_thread_and_what_a_crash_leaves_of_it():
     heir, second = scripted(Agent("a", "changed", tools=[pay]), "Checked.", db="sqlite:///crashed.db")
     crashed = heir.trace("t")
     [pause] = crashed.of(Pause)
+    assert crashed.shape.nodes[0].tools == ("pay",)
     assert (crashed.status, crashed.by_id[paying.id].status, pause.kind) == ("crashed", "unknown", "unknown_outcome")
     heir.resume("t", {pause.id: respond("it went through")})
     del model.requests[1:]
