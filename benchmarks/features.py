@@ -8,61 +8,32 @@ except for whole commands and for what can be done only once.
 
 import asyncio
 import os
-import resource
-import subprocess
 import sys
 import time
-from collections import defaultdict
+from contextlib import chdir
 from datetime import timedelta
 from itertools import count
 from pathlib import Path
 from random import Random
-from statistics import median
+from tempfile import TemporaryDirectory
+from uuid import uuid4
 
 sys.path.append(str(Path(__file__).with_name("peers")))
+import httpx
 from desk import GATED, desk
 from langchain_core.embeddings import DeterministicFakeEmbedding
 from plumbing import DATABASES, ROOT, clean_environment, empty_database, parser, print_table, server_of
 from processes import arena
 from recall import add_memories, corpus
-from sqlalchemy import insert, select, text
+from sqlalchemy import insert, select
+from stopwatch import Stopwatch, cpu_clock
 from workload import ANSWER, INSTRUCTIONS, MODEL, lookup, question
 
 from teamgraph import Agent, Limits, Memory, Team, approve
 from teamgraph.graphs import Map
 
-TRIES = 3
+DESK = f"{ROOT}/benchmarks/desk.py:desk"
 orders = count(1)
-
-
-class Stopwatch:
-    """Keeps each feature's figures, in the order of the sizes."""
-
-    def __init__(self, clock, db, settings):
-        self.clock, self.db, self.figures = clock, db, defaultdict(list)
-        self.environment = clean_environment() | settings | {"TEAMGRAPH_DB": db}
-
-    def time(self, feature, work, prepare=None, tries=TRIES):
-        """`prepare` runs before each try, untimed, and `work` gets its result."""
-        samples = []
-        for _ in range(tries):
-            given = [prepare()] if prepare else []
-            began = self.clock()
-            work(*given)
-            samples.append(1000 * (self.clock() - began))
-        self.figures[feature].append(median(samples))
-
-    def time_command(self, command, *arguments, typed=None):
-        def run():
-            line = [sys.executable, "-m", "teamgraph", *command.split(), *arguments]
-            subprocess.run(line, input=typed, env=self.environment, capture_output=True, text=True, check=True)
-
-        self.time(f"`teamgraph {command}`, from start to exit", run, tries=1)
-
-
-def cpu_clock():
-    children = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.process_time() + children.ru_utime + children.ru_stime
 
 
 def answered(run):
@@ -70,8 +41,12 @@ def answered(run):
     return run
 
 
+def new_question():
+    return question(next(orders))
+
+
 def turn(team, thread=None, **options):
-    return answered(team.run(question(next(orders)), thread=thread, **options))
+    return answered(team.run(new_question(), thread=thread, **options))
 
 
 def grown(team, thread, turns):
@@ -92,7 +67,7 @@ def long_thread(watch, sizes):
         watch.time("A turn after that", lambda thread=compacted: turn(tight, thread))
         watch.time_command("history", "long")
         watch.time_command("fork", "long")
-        interfaces(watch, team, forker(team)())
+        watch.time_command("trace", "long", "--output", "trace.html")
 
 
 def forker(team, thread="long"):
@@ -112,29 +87,52 @@ def on_a_thread(watch, team, thread):
     watch.time("`get`", lambda: team.get(thread))
     watch.time("`history`", lambda: team.history(thread))
     watch.time("`trace`", lambda: team.trace(thread))
+    watch.time("A trace's page", lambda trace: trace.save("trace.html"), lambda: team.trace(thread), tries=1)
     watch.time("`fork` at the last step", lambda: team.fork(thread))
     watch.time("`fork` at the second step", lambda: team.fork(thread, at=steps[1]))
     watch.time("`prune` of a fork", lambda fork: team.checkpointer.prune([fork]), forker(team, thread))
     watch.time("`delete` of a fork", team.delete, forker(team, thread))
 
 
-def interfaces(watch, team, thread):
-    def streamed():
-        with team.stream(question(next(orders)), thread=thread) as stream:
-            list(stream)
-        answered(stream.run)
+def interfaces(watch, sizes):
+    team = desk(watch.db)
+    with (
+        asyncio.Runner() as loop,
+        watch.server("worker", DESK),
+        watch.server("serve", DESK, "--port", "0") as serving,
+        httpx.Client(base_url=serving.split()[-1], headers={"A2A-Version": "1.0"}, timeout=60) as http,
+    ):
 
-    watch.time("A turn by `run`", lambda: turn(team, thread))
-    with asyncio.Runner() as loop:
-        watch.time("A turn by `arun`", lambda: answered(loop.run(team.arun(question(next(orders)), thread=thread))))
-    watch.time("A turn by `stream`", streamed)
-    watch.time_command("chat", f"{ROOT}/benchmarks/desk.py:desk", "--thread", thread, typed=question(next(orders)))
+        def streamed(text):
+            with team.stream(text, thread=thread) as stream:
+                list(stream)
+            answered(stream.run)
+
+        def over_a2a(text):
+            message = {"messageId": uuid4().hex, "contextId": "long", "role": "ROLE_USER", "parts": [{"text": text}]}
+            request = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}}
+            assert ANSWER in http.post("/", json=request).text
+
+        over_a2a(new_question())
+        [thread] = (info.thread for info in team.threads())
+        ways = {
+            "`run`": lambda text: answered(team.run(text, thread=thread)),
+            "`arun`": lambda text: answered(loop.run(team.arun(text, thread=thread))),
+            "`stream`": streamed,
+            "A2A, to `teamgraph serve`": over_a2a,
+            "`submit`, to `teamgraph worker`": lambda text: answered(team.submit(text, thread=thread).result(60)),
+        }
+        for turns in sizes:
+            grown(team, thread, turns)
+            for name, way in ways.items():
+                watch.time(name, way, new_question)
+            watch.time_command("chat", DESK, "--thread", thread, typed=new_question())
 
 
 def wide_thread(watch, sizes):
     team = Team(Map(Agent("orders", INSTRUCTIONS["orders"], tools=[lookup])), model=MODEL, db=watch.db)
     for workers in sizes:
-        thread = team.run("\n".join(question(next(orders)) for _ in range(workers))).thread
+        thread = team.run("\n".join(new_question() for _ in range(workers))).thread
         on_a_thread(watch, team, thread)
         watch.time("`prune`", lambda thread=thread: team.checkpointer.prune([thread]), tries=1)
         watch.time("`delete`", lambda thread=thread: team.delete(thread), tries=1)
@@ -184,7 +182,7 @@ def clone(saver, thread, numbers):
 def analyse(saver):
     if saver.database.engine.name == "postgresql":  # as autovacuum would within a minute
         with saver.database.engine.begin() as connection:
-            connection.execute(text("ANALYZE"))
+            connection.exec_driver_sql("ANALYZE")
 
 
 def memories(watch, sizes, embeddings=None):
@@ -218,6 +216,7 @@ def vectors(watch, sizes):
 
 SECTIONS = {
     "long": (long_thread, 30, "turns", "One long thread"),
+    "interfaces": (interfaces, 30, "turns", "One more turn through each interface"),
     "wide": (wide_thread, 100, "workers", "One thread of a fan-out"),
     "many": (many_threads, 10_000, "threads", "Many threads, of which one in a hundred waits"),
     "memories": (memories, 10_000, "memories", "One user's memories"),
@@ -230,20 +229,23 @@ def main():
     command.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; default: all")
     command.add_argument("--database", choices=DATABASES, default="sqlite")
     command.add_argument("--scale", type=float, default=1, help="multiplies every size")
-    command.add_argument("--cpu", action="store_true", help="report CPU time, which suits a busy machine")
+    command.add_argument(
+        "--cpu", action="store_true", help="report CPU time, for a busy machine; it leaves out servers"
+    )
     options = command.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
         command.error(f"there is no section {', '.join(unknown)}; choose among {', '.join(SECTIONS)}")
-    with arena([], None) as ring, server_of(options.database) as server:
+    with arena([], None) as ring, TemporaryDirectory() as folder, chdir(folder):
         environment = clean_environment() | ring.settings
         os.environ.clear()
         os.environ.update(environment)
         for name in options.sections or SECTIONS:
             section, usual, unit, title = SECTIONS[name]
             sizes = [round(usual * options.scale) * factor for factor in (1, 10)]
-            with empty_database(server) as db:
-                section(watch := Stopwatch(cpu_clock if options.cpu else time.perf_counter, db, ring.settings), sizes)
-            print(f"\n{title}, on {DATABASES[options.database]}, ms:")
+            database = "postgres" if section is interfaces else options.database  # the queue needs it
+            with server_of(database) as server, empty_database(server) as db:
+                section(watch := Stopwatch(cpu_clock if options.cpu else time.perf_counter, db), sizes)
+            print(f"\n{title}, on {DATABASES[database]}, ms:")
             rows = [[feature, few, many, f"{many / few:.1f}x"] for feature, (few, many) in watch.figures.items()]
             print_table(["", *(f"{size:,} {unit}" for size in sizes), "Growth"], rows)
 

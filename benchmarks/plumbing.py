@@ -8,7 +8,7 @@ import tempfile
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).absolute().parents[1]
 sys.path.append(str(ROOT / "tests"))
 from support import postgres  # noqa: E402
 
@@ -60,7 +60,15 @@ def in_turn(number, rivals):
 
 def clean_environment():
     """For a process that is measured: no tracing, no settings of the user's, and bytecode cached as usual."""
-    dropped = ("OPENAI_", "LANGCHAIN_", "LANGSMITH_", "TEAMGRAPH_", "PYTHONDONTWRITEBYTECODE", "PYTHONPATH")
+    dropped = (
+        "OPENAI_",
+        "LANGCHAIN_",
+        "LANGSMITH_",
+        "TEAMGRAPH_DB",
+        "TEAMGRAPH_KEY",
+        "PYTHONDONTWRITEBYTECODE",
+        "PYTHONPATH",
+    )
     kept = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
     return kept | {"LANGSMITH_TRACING": "false", "OPENAI_AGENTS_DISABLE_TRACING": "1", "no_proxy": "127.0.0.1"}
 
