@@ -3,6 +3,7 @@
 The user and the thread come first, so that all that either owns is under one prefix.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
@@ -27,6 +28,7 @@ class Owner(NamedTuple):
         return (ROOT, *map(_label, self))
 
     @classmethod
+    @lru_cache(256)  # a listing asks for each of its items
     def of(cls, namespace: Namespace) -> "Owner":
         user, thread, app, agent = (_name(label) for label in namespace[1:5])
         return cls(user, thread, app or "", agent)
