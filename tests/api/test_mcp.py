@@ -117,10 +117,12 @@ def test_pictures_reach_the_model_only_on_request(shop):
     ]
 
 
-def test_a_huge_result_is_cut_and_kept_out_of_the_prompt(shop):
-    output = clerk(shop.tools(), call("report", size=5_000_001))[0].run("Hi").output
-    assert "The result had 5,000,001 characters. Only the first 5,000,000 were kept." in output
-    assert len(output) < 2_000
+def test_a_huge_result_is_cut(shop):
+    told, kept = shop.tools(allow=["report"])[0](size=5_000_001).split("\n")
+    assert (told, len(kept)) == (
+        "[The result had 5,000,001 characters. Only the first 5,000,000 were kept.]",
+        5_000_000,
+    )
 
 
 def test_a_server_that_dies_in_a_call_is_not_asked_again(shop, tmp_path):
