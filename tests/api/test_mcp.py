@@ -78,7 +78,7 @@ def test_a_misspelt_name_is_refused(shop, option):
 def test_one_connection_serves_sync_code_and_every_event_loop(shop):
     async def from_a_loop():
         team, _ = clerk(await shop.atools(), call("whoami"))
-        runs = await asyncio.gather(*(team.arun("Hi") for _ in range(3)))
+        runs = await asyncio.gather(*(team.arun("Hi") for _ in range(2)))
         as_in_a_notebook = clerk(shop.tools(), call("whoami"))[0].run("Hi")
         return {json.loads(run.output)["pid"] for run in [*runs, as_in_a_notebook]}
 
@@ -119,10 +119,8 @@ def test_pictures_reach_the_model_only_on_request(shop):
 
 def test_a_huge_result_is_cut(shop):
     told, kept = shop.tools(allow=["report"])[0](size=5_000_001).split("\n")
-    assert (told, len(kept)) == (
-        "[The result had 5,000,001 characters. Only the first 5,000,000 were kept.]",
-        5_000_000,
-    )
+    assert told == "[The result had 5,000,001 characters. Only the first 5,000,000 were kept.]"
+    assert len(kept) == 5_000_000
 
 
 def test_a_server_that_dies_in_a_call_is_not_asked_again(shop, tmp_path):

@@ -1,6 +1,5 @@
 """Servers that are unreachable, odd or broken."""
 
-import gc
 import json
 import subprocess
 import sys
@@ -11,7 +10,7 @@ import pytest
 
 from support import mcp_rogue
 from support.talk import echo_results, scripted, then
-from teamgraph import Agent, InvalidInput, Limits, SetupError, retry
+from teamgraph import Agent, InvalidInput, Limits, SetupError, reject, retry
 from teamgraph.mcp import HttpServer, StdioServer
 from teamgraph.testing import call
 
@@ -30,6 +29,10 @@ def outcome(tools, **args):
 def listing(**schemas):
     tools = [{"name": name, "inputSchema": {"type": "object", **schema}} for name, schema in schemas.items()]
     return StdioServer(*ROGUE, json.dumps(tools))
+
+
+def returning(*content, **more):
+    return {"reply": {"result": {"content": content, **more}}}
 
 
 def pid(act, **args):
@@ -99,29 +102,34 @@ def test_mistakes_are_named(mistake, said):
     assert "s3cret" not in str(raised.value)
 
 
-@pytest.mark.parametrize(
-    ("args", "expected"),
-    [
-        ({"status": 0}, "unknown_outcome"),
-        ({"status": 202}, "unknown_outcome"),
-        ({"status": 503}, "unknown_outcome"),
-        ({"status": 504, "type": "text/html"}, "unknown_outcome"),
-        ({"body": "{garbage"}, "unknown_outcome"),
-        ({"type": "text/html"}, "unknown_outcome"),
-        ({"type": "text/event-stream", "body": ""}, "unknown_outcome"),
-        ({"reply": {"result": {"content": 3}}}, "unknown_outcome"),
-        ({"status": 403}, "answered with an error (HTTP 403)"),
-        ({"status": 429}, "unavailable (HTTP 429). The call did not run."),
-        ({"reply": {"error": {"code": -32602, "message": "bad order"}}}, "answered with an error (bad order)"),
-        ({"reply": {"result": {"content": [{"type": "audio", "data": "", "mimeType": "audio/wav"}]}}}, "audio/wav"),
-        ({"reply": {"result": {"content": [], "structuredContent": {"total": 3}}}}, '{"total": 3}'),
-        ({"reply": {"result": {"content": [{"type": "resource_link", "name": "a", "uri": "x:a"}]}}}, "[A link: x:a]"),
-    ],
-)
-def test_a_call_that_may_have_run_is_never_reported_as_failed(site, args, expected):
+def test_a_call_that_may_have_run_is_never_reported_as_failed(site):
+    lost = [
+        {"status": 0},
+        {"status": 202},
+        {"status": 503},
+        {"status": 504, "type": "text/html"},
+        {"body": "{garbage"},
+        {"type": "text/html"},
+        {"type": "text/event-stream", "body": ""},
+        {"reply": {"result": {"content": 3}}},
+    ]
+    known = {
+        "an error (HTTP 403).": {"status": 403},
+        "unavailable (HTTP 429). The call did not run.": {"status": 429},
+        "an error (bad order).": {"reply": {"error": {"code": -32602, "message": "bad order"}}},
+        '{"total": 3}': returning(structuredContent={"total": 3}),
+        "audio/wav, which cannot be shown.]": returning({"type": "audio", "data": "", "mimeType": "audio/wav"}),
+        "[A link: x:a]": returning({"type": "resource_link", "name": "a", "uri": "x:a"}),
+    }
     with HttpServer(site.url) as server:
-        assert expected in outcome(server.tools(), **args)
-    assert site.calls == 1
+        calls = [call("act", **args) for args in (*lost, *known.values())]
+        team, model = scripted(Agent("a", tools=server.tools()), calls, "Done.")
+        pending = team.run("Hi", thread="t").pending
+        assert [(item.kind, item.args) for item in pending] == [("unknown_outcome", args) for args in lost]
+        team.resume("t", {item.id: reject() for item in pending})
+    for result, ending in zip(model.requests[-1].results[len(lost) :], known, strict=True):
+        assert result.endswith(ending)
+    assert site.calls == len(calls)
 
 
 def test_only_an_idempotent_call_is_tried_again(site):
@@ -172,7 +180,7 @@ def test_odd_names_are_made_usable_and_called_as_the_server_knows_them():
     with listing(**dict.fromkeys(names, {})) as server:  # noqa: RUF024
         tools = server.tools()
         assert [tool.name for tool in tools] == ["files_read", "mcp_3d_print", "gr__e", "x" * 64]
-        assert [json.loads(outcome([tool]))["tool"] for tool in tools] == names
+        assert [json.loads(tool())["tool"] for tool in tools] == names
         assert server.tools(allow=["files.read"], prefix="disk_")[0].name == "disk_files_read"
 
 
@@ -205,10 +213,8 @@ def test_a_process_ends_when_its_server_is_closed_or_forgotten():
         first = pid(act)
     assert not psutil.pid_exists(first)
     del server
-    gc.collect()
     second = pid(act)
     del act
-    gc.collect()
     wait_until_gone(second)
 
 
