@@ -1,4 +1,4 @@
-"""CPU time of one turn over A2A beside a direct `arun`, with a scripted model: python benchmarks/serving.py"""
+"""CPU time of one turn over A2A beside a direct `arun`, with a model of fixed replies: python benchmarks/serving.py"""
 
 import asyncio
 import socket
@@ -15,17 +15,8 @@ from langchain_core.language_models import FakeListChatModel
 from teamgraph import Agent, Team
 from teamgraph.a2a import RemoteAgent, create_app
 
-TURNS, LONG = 30, 300
-"""Turns timed for each figure, and those that a long thread has had before."""
-
-
-async def cpu_ms(turn, clock) -> float:
-    times = []
-    for _ in range(TURNS):
-        began = clock()
-        await turn()
-        times.append(1000 * (clock() - began))
-    return statistics.median(times)
+ROUNDS, LONG = 20, 500
+"""Each round times one turn of every kind. A long thread has had so many turns before."""
 
 
 def other_threads() -> float:
@@ -34,30 +25,37 @@ def other_threads() -> float:
 
 
 async def measure(team: Team, ours: Team, http: httpx.AsyncClient, earlier: int) -> list[float]:
-    async def send(method: str, context: str) -> None:
+    """The median milliseconds of each kind of turn, all on the same served thread."""
+
+    async def send(method: str) -> None:
+        context = thread.rpartition("-")[2]
         message = {"messageId": uuid4().hex, "contextId": context, "role": "ROLE_USER", "parts": [{"text": "Hello"}]}
         reply = await http.post("/", json={"jsonrpc": "2.0", "id": 1, "method": method, "params": {"message": message}})
         assert "TASK_STATE_COMPLETED" in reply.text
 
-    async def streamed(thread: str) -> None:
+    async def streamed() -> None:
         async with team.astream("Hello", thread=thread) as events:
             async for _ in events:
                 pass
 
-    figures = []
-    for turn, clock in (
-        (lambda name: team.arun("Hello", thread=name), time.process_time),
-        (lambda name: send("SendMessage", name), other_threads),
+    kinds = (
+        (lambda: team.arun("Hello", thread=thread), time.process_time),
+        (lambda: send("SendMessage"), other_threads),
         (streamed, time.process_time),
-        (lambda name: send("SendStreamingMessage", name), other_threads),
-        (lambda name: ours.arun("Hello", thread=name), time.process_time),
-    ):
-        await turn(name := uuid4().hex)
-        thread = team.threads(limit=1)[0].thread
-        for _ in range(earlier):
-            await team.arun("Hello", thread=thread)
-        figures.append(await cpu_ms(lambda turn=turn, name=name: turn(name), clock))
-    return figures
+        (lambda: send("SendStreamingMessage"), other_threads),
+        (lambda: ours.arun("Hello", thread=own), time.process_time),
+    )
+    times = [[] for _ in kinds]
+    for number in range(ROUNDS):
+        if not (number and earlier):
+            own, thread = (await ours.arun("Hello")).thread, team.threads(limit=1)[0].thread
+            for _ in range(earlier):
+                await team.arun("Hello", thread=thread)
+        for (turn, clock), taken in zip(kinds, times, strict=True):
+            began = clock()
+            await turn()
+            taken.append(1000 * (clock() - began))
+    return [statistics.median(taken) for taken in times]
 
 
 async def main(folder: str, listener: socket.socket) -> None:
