@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Row, Select, and_, bindparam, func, or_, select
+from sqlalchemy import Connection, Row, Select, bindparam, func, or_, select
 
 from teamgraph.checkpoints import engines
 from teamgraph.checkpoints.runs import Runs, pending_among, status_of
@@ -63,18 +63,24 @@ class KeyedRuns:
         return [self.runs.codec.loads(data)[1]["by"] for data in lines]
 
     def of_user(
-        self, connection: Connection, user: str | None, thread: str | None = None
+        self, connection: Connection, user: str | None, thread: str | None, done: bool | None
     ) -> list[tuple[float, str, str]]:
         """When each of the user's runs last changed, with its thread and key."""
-        query = self._all.where(self._threads.c.owner == user)
-        rows = connection.execute(query.where(self._runs.c.thread == thread) if thread else query).all()
-        return [(_changed_at(row), row.thread, row.key) for row in rows]
+        query, is_done = self._all.where(self._threads.c.owner == user), self._runs.c.status == "done"
+        if thread:
+            query = query.where(self._runs.c.thread == thread)
+        if done is not None:
+            query = query.where(is_done if done else ~is_done)
+        return [(_changed_at(row), row.thread, row.key) for row in connection.execute(query)]
 
     def halted(self, connection: Connection, since: float) -> list[tuple[str | None, str, str]]:
         """The user, thread and key of the latest runs that have crashed, or have paused or stopped since a time."""
         status = self._runs.c.status
-        lately = and_(or_(status == "stopped", status == "waiting"), self._threads.c.updated_at >= since)
-        query = self._all.where(self._runs.c.id == self._threads.c.run, or_(status == "running", lately))
+        query = self._all.where(
+            status.in_(["running", "stopped", "waiting"]),
+            or_(status == "running", self._threads.c.updated_at >= since),
+            self._runs.c.id == self._threads.c.run,
+        )
         return [(row.owner, row.thread, row.key) for row in connection.execute(query) if status_of(row) != "running"]
 
 

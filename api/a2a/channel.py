@@ -45,15 +45,12 @@ class A2AChannel:
         await self._reached()
 
     async def send(self, message_id: str, content: Any, context: str, task: str) -> Report:
-        client = await self._reached()
+        try:
+            message = Message(message_id=message_id, role=Role.ROLE_USER, parts=parts_of_input(content))
+        except ValueError as error:
+            raise Refused(f"Its input cannot be sent: {explain(error)}.") from error
+        message.context_id, message.task_id, client = context, task, await self._reached()
         async with self._request():
-            message = Message(
-                message_id=message_id,
-                role=Role.ROLE_USER,
-                parts=parts_of_input(content),
-                context_id=context,
-                task_id=task,
-            )
             request = types.SendMessageRequest(message=message, configuration={"history_length": 1})
             [reply] = [reply async for reply in client.send_message(request)]
             if reply.HasField("task"):

@@ -17,7 +17,7 @@ from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE, INTERRUPTED_TASK_S
 from sqlalchemy import Connection
 
 from teamgraph.a2a import tickets
-from teamgraph.a2a.parts import text_part
+from teamgraph.a2a.parts import check_numbers, text_part
 from teamgraph.a2a.service import Service
 from teamgraph.a2a.tasks import answer_artifact
 from teamgraph.a2a.tickets import Ticket
@@ -92,15 +92,17 @@ class Handler(RequestHandler):
             raise errors.InvalidParamsError("The page token is not one that this agent gave.")
         within = params.context_id and tickets.checked_context(params.context_id)
 
+        done = params.status == TaskState.TASK_STATE_COMPLETED if params.status else None
+
         def fits(connection: Connection, at: int, ticket: Ticket) -> bool:
             return at >= params.status_timestamp_after.ToNanoseconds() and (
-                not params.status or service.find(connection, ticket, artifacts=False)[1].status.state == params.status
+                done is not False or service.find(connection, ticket, artifacts=False)[1].status.state == params.status
             )
 
         def page(connection: Connection) -> types.ListTasksResponse:
             found = {
                 paging.ListTasksCursor(nanoseconds, ticket.id): ticket
-                for at, ticket in service.tickets_of(connection, context.state["caller"], within)
+                for at, ticket in service.tickets_of(connection, context.state["caller"], within, done)
                 if fits(connection, nanoseconds := round(at * 1e6) * 1000, ticket)
             }
             rest = [place for place in found if after is None or place.sort_key() < after.sort_key()]
@@ -136,6 +138,7 @@ class Handler(RequestHandler):
             raise errors.PushNotificationNotSupportedError
         if (message := params.message).role != types.Role.ROLE_USER:
             raise errors.InvalidParamsError("A message's role must be ROLE_USER.")
+        check_numbers(message.parts)
         if not message.task_id:
             ticket = tickets.for_message(self._service.name, context.state["caller"], message)
             return ticket, await self._service.begin(ticket, message, **how)

@@ -4,6 +4,7 @@ import json
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from contextlib import suppress
+from math import isfinite
 from typing import Any
 
 from a2a.helpers import new_data_part
@@ -16,6 +17,7 @@ from langchain_core.messages import HumanMessage
 from teamgraph.nodes.prompts import as_text
 
 TEXT, JSON = "text/plain", "application/json"
+EXACT = 2**53
 FILES = {f"image/{kind}": "image" for kind in ("png", "jpeg", "gif", "webp")} | {"application/pdf": "file"}
 """The media types that models take, with their kind of content block."""
 
@@ -61,11 +63,20 @@ def input_of(parts: Sequence[Part]) -> str | list[str | dict[str, Any]]:
     return "\n".join(texts) if len(texts) == len(blocks) else blocks
 
 
+def check_numbers(parts: Sequence[Part]) -> None:
+    """The SDK reads every number as a float, which would make a 64-bit id into its neighbour's."""
+    values = [part.data for part in parts if part.HasField("data")]
+    for value in values:
+        if not isfinite(number := value.number_value) or EXACT <= abs(number) <= 2**64:
+            raise InvalidParamsError(f"A data part cannot hold the number {number:g} exactly. Send it as text.")
+        values += [*value.list_value.values, *value.struct_value.fields.values()]
+
+
 def _data_of(part: Part) -> Any:
     """Protobuf has only floats, and would make order 321 into 321.0."""
 
     def number(text: str) -> float:
-        return int(value) if (value := float(text)).is_integer() and abs(value) <= 2**53 else value
+        return int(value) if (value := float(text)).is_integer() and abs(value) <= EXACT else value
 
     return json.loads(MessageToJson(part.data, indent=None), parse_float=number)
 

@@ -124,13 +124,12 @@ class Service:
                 )
         return True
 
-    def tickets_of(self, connection: Connection, caller: str | None, context: str) -> list[tuple[float, Ticket]]:
+    def tickets_of(
+        self, connection: Connection, caller: str | None, context: str, done: bool | None = None
+    ) -> list[tuple[float, Ticket]]:
         """The caller's tasks, in one context or in all, with when they last changed."""
-        thread = context and tickets.thread_of(self.name, caller, context)
-        found = (
-            (at, tickets.for_run(self.name, caller, *run)) for at, *run in self.runs.of_user(connection, caller, thread)
-        )
-        return [(at, ticket) for at, ticket in found if ticket]
+        runs = self.runs.of_user(connection, caller, context and tickets.thread_of(self.name, caller, context), done)
+        return [(at, ticket) for at, *run in runs if (ticket := tickets.for_run(self.name, caller, *run))]
 
     def _start(self, ticket: Ticket, input: Any, streaming: bool, **options: Any) -> Job:
         if self.jobs.busy[ticket.caller] >= self._max_tasks:

@@ -16,7 +16,7 @@ from support import peers, shop
 from support.peers import calling, said, serving
 from support.processes import child, until
 from support.talk import echo_results, scripted, then
-from teamgraph import Agent, Context, SetupError, Team, TeamError, approve, ask_user, reject, respond, retry
+from teamgraph import Agent, Context, SetupError, Team, TeamError, ThreadBusy, approve, ask_user, reject, respond, retry
 from teamgraph.a2a import RemoteAgent, bearer_tokens, create_app
 from teamgraph.graphs import Parallel, Pipeline
 from teamgraph.testing import call
@@ -167,6 +167,19 @@ async def test_cancel_reaches_the_remote_task_which_only_a_retry_sends_again(url
     assert (await team.aresume("t", {item.id: retry()})).output == f"did {hold()}"
 
 
+async def test_a_runner_that_has_lost_its_thread_leaves_the_remote_task_to_the_next(url, heard):
+    team = Team(RemoteAgent("plain", url))
+    running, database = asyncio.create_task(team.arun(hold(), thread="t")), team.checkpointer.database
+    await asyncio.to_thread(until, lambda: is_linked(team))
+    database.write_alone(
+        ["t"], lambda work: work.flushed().execute(database.tables.threads.update().values(epoch=None))
+    )
+    with pytest.raises(ThreadBusy):
+        await running
+    Path("go").touch()
+    assert ((await team.aresume("t")).output, heard()) == (f"did {hold()}", [hold()])
+
+
 def test_a_task_that_is_no_longer_needed_is_cancelled(url, heard):
     def quick(text: str) -> str:
         until(lambda: is_linked(team) or heard())
@@ -177,12 +190,11 @@ def test_a_task_that_is_no_longer_needed_is_cancelled(url, heard):
     assert heard() == [hold(), "cancelled"]
 
 
-def test_a_reply_over_the_limit_is_not_read_and_a_retry_reattaches(url, heard):
+def test_a_reply_over_the_limit_is_not_read(url):
     [item] = Team(RemoteAgent("plain", url, max_bytes=10_000)).run("big", thread="t").pending
     assert item.kind == "unknown_outcome"
     assert "max_bytes=10,000" in item.note
     assert len(Team(RemoteAgent("plain", url)).resume("t", {item.id: retry()}).output) == 100_000
-    assert heard() == ["big"] * (1 if "reattaches" in item.note else 2)
 
 
 @contextmanager

@@ -44,7 +44,8 @@ def cashier(*tools, **options):
 async def test_the_card_shows_descriptions_and_the_mount_but_no_instructions_workers_or_tools():
     refunds = Agent("refunds", "SECRET", description="Refunds orders.", tools=shop.World().tools())
     team, _ = scripted(Agent("triage", "SECRET rules", handoffs=[refunds], workers=[Agent("clerk")]), "Hello.")
-    with serving(Starlette(routes=[Mount("/agents/desk", create_app(team, authenticate=TOKENS))])) as url:
+    app = create_app(team, authenticate=TOKENS)
+    with serving(Starlette(routes=[Mount("/agents/desk", app)], lifespan=app.router.lifespan_context)) as url:
         async with http() as plain, calling(f"{url}/agents/desk", ANN) as ann:
             card = await plain.get(f"{url}/agents/desk{CARD}")
             assert said(await ann.send("Hi")) == ("completed", "Hello.")
@@ -76,6 +77,7 @@ async def test_a_context_is_a_thread_of_its_caller_and_a_repeat_is_one_run(db_ur
             assert (list(page.tasks), page.total_size) == ([second], 2)
             assert ([task.id for task in rest.tasks], rest.next_page_token) == ([first.id], "")
             assert not (await ann.list(status=TaskState.TASK_STATE_FAILED)).tasks
+            assert (await ann.list(status=TaskState.TASK_STATE_COMPLETED, context_id=first.context_id)).total_size == 2
 
             team.erase_user("ann")
             with pytest.raises(errors.TaskNotFoundError):
@@ -140,6 +142,8 @@ async def test_data_and_files_go_in_and_typed_answers_come_out_exactly():
             large = await caller.send("Price", Part(raw=b"png", media_type="image/png"))
             with pytest.raises(errors.ContentTypeNotSupportedError, match="application/zip"):
                 await caller.send(Part(raw=b"PK", media_type="application/zip"))
+            with pytest.raises(errors.InvalidParamsError, match="exactly"):
+                await caller.send(new_data_part({"ids": [2**53 + 1]}))
             with pytest.raises(errors.InvalidParamsError, match="empty"):
                 await caller.send(" ")
             with pytest.raises(errors.InvalidParamsError, match="context id"):
@@ -221,6 +225,23 @@ async def test_cancel_stops_the_run_and_frees_the_context_and_the_callers_share(
             assert team.threads()[0].reason == "cancelled"
             with pytest.raises(errors.TaskNotCancelableError):
                 await caller.cancel(await caller.send("Again", context_id=task.context_id))
+
+
+async def test_a_task_that_the_team_no_longer_fits_waits_for_the_operator(monkeypatch):
+    @tool(idempotent=True)
+    async def wait(order: int) -> str:
+        world.do("wait")
+        await asyncio.Event().wait()
+
+    world = shop.World()
+    monkeypatch.setattr("teamgraph.a2a.jobs.DRAIN_SECONDS", 0)
+    with serving(create_app(cashier(wait))) as url:
+        async with calling(url) as caller:
+            task = await caller.send("Wait", wait=False)
+        until(lambda: world.deeds)
+    with serving(create_app(cashier(ask_user))) as url:
+        async with calling(url) as caller:
+            assert said(await caller.settled(task))[0] == "auth_required"
 
 
 async def test_no_reason_and_no_raw_error_reaches_the_caller(monkeypatch, caplog):
