@@ -70,16 +70,22 @@ class RemoteCall:
                     self._keep(over=True)
                     return
                 self._start_afresh()
-            self.entry, began = replace(self.entry, at=self.entry.at or time.time()), time.monotonic()
+            await self._attempt(channel)
+
+    async def _attempt(self, channel: Channel) -> None:
+        self.entry = entry = replace(self.entry, at=self.entry.at or time.time())
+        began, failure = time.monotonic(), None
+        with self.scope.spans.tool(entry.agent, entry.id, entry.tool, entry.args, by_agent=False) as span:
             try:
                 ending = await self._converse(channel)
             except (Refused, Lost) as error:
-                ending = self._after(error)
+                ending, failure = self._after(error), error
             except asyncio.CancelledError:
                 await _despite_cancels(self._stop(channel))
                 raise
-            if ending:
-                self._save(replace(ending, seconds=ending.seconds + time.monotonic() - began))
+            span.ended_with(ending or self.entry, failure)
+        if ending:
+            self._save(replace(ending, seconds=ending.seconds + time.monotonic() - began))
 
     async def _converse(self, channel: Channel) -> Entry | None:
         """The entry to journal, unless it stays as it is."""
