@@ -15,6 +15,7 @@ from teamgraph.checkpoints import SQLCheckpointer, admission
 from teamgraph.checkpoints.database import Transaction
 from teamgraph.checkpoints.lease import Lease
 from teamgraph.checkpoints.runs import RunRecord
+from teamgraph.checkpoints.task_saver import FRESH
 from teamgraph.graphs.conversation import Graph
 from teamgraph.inputs import graph_input
 from teamgraph.nodes import telemetry
@@ -155,13 +156,16 @@ class Runner:
                 given = await graph_input(scope, stored)
             except GraphInterrupt:  # the input guardrail
                 return "stopped", {"reason": run.stop_reason}, None
+        graph, fresh = self.crew.graphs[self.crew.shape.entry], not (begun or lease.has_steps)
         while True:
             settled_late = lease.late_results
             async with keeping_background(scope):
-                result = await self.graph.ainvoke(given, run.config(), context=scope, durability="sync", version="v2")
+                result = await graph.ainvoke(
+                    given, run.config({FRESH: fresh}), context=scope, durability="sync", version="v2"
+                )
             if not result.interrupts or run.stop_reason or lease.late_results == settled_late:
                 break
-            given = None
+            given, fresh = None, False
 
         values, detail = result.value, dict[str, Any](input=None, state=None, end=len(result.value["messages"]))
         if run.stop_reason:

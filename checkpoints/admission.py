@@ -28,7 +28,7 @@ def begin(transaction: Transaction, lease: Lease, run: RunRecord, *, abandon: bo
     runs, connection = lease.runs, transaction.flushed()
     row = runs.thread_row(connection, run.thread)
     assert row is not None  # every write creates its thread's row
-    lease.has_plan = row.has_plan
+    lease.has_plan, lease.has_steps = row.has_plan, row.has_steps
     if row.epoch == lease.epoch:  # the last try committed, and only its acknowledgement was lost
         lease.take(transaction, run)
         return Admission(has_steps=True, loose_ends=True)

@@ -56,7 +56,7 @@ class Codec:
     def dumps(self, value: Any, field: str) -> bytes:
         with _storing(field):
             data = self._packer().pack(value)
-        _check_size(len(data), field)
+        check_size(len(data), field)
         return data
 
     def loads(self, data: bytes) -> Any:
@@ -81,7 +81,7 @@ class Codec:
                 items = _items(shape, value, self._packer(unicode_errors=None).pack)  # the same bytes, sooner
             except UnicodeEncodeError:
                 items = _items(shape, value, self._packer().pack)
-        _check_size(sum(map(len, items)), field)
+        check_size(sum(map(len, items)), field)
         return shape, items
 
     def join(self, shape: Shape, items: list[bytes]) -> Any:
@@ -185,7 +185,7 @@ def _deeper(depth: int) -> int:
     return depth + 1
 
 
-def _check_size(size: int, field: str) -> None:
+def check_size(size: int, field: str) -> None:
     if size > MAX_BYTES:
         raise UnstorableValue(f"Cannot store {field!r}: it takes {size:,} bytes, and the limit is {MAX_BYTES:,}.")
 

@@ -44,6 +44,9 @@ class Lease:
         self.late_results = 0
         self.has_plan = False
         """Whether the thread had a plan or decisions when it was taken. Most have none, and are spared a read."""
+        self.has_steps = True
+        self.skipped: dict[str, str | None] = {}
+        """The checkpoints that were not stored, each with its parent."""
         self.taken_at = self.renewed_at = time.monotonic()
         self.began = time.time()
         self.parts: dict[str, None] = {}
@@ -75,6 +78,16 @@ class Lease:
             return work(transaction)
 
         return self.runs.database.write(self.thread, fenced, linger=linger)
+
+    def queue(self, work: Callable[[Transaction], T], *, linger: bool = True) -> Future[T]:
+        """A write that need not be waited for: if it fails, so does every later one."""
+
+        def remember_failure(future: Future[T]) -> None:
+            self.failure = self.failure or future.exception()
+
+        future = self.write(work, linger=linger)
+        future.add_done_callback(remember_failure)
+        return future
 
     def save(self, entry: Entry) -> Future[None]:
         """Journal a call. It commits before any later step; only an intent has to be waited for."""
@@ -189,12 +202,7 @@ class Lease:
         return bool(transaction.flushed().scalar(select(threads.c.cancel).where(threads.c.thread == self.thread)))
 
     def _record(self, statement: Any, row: dict[str, Any], *, linger: bool) -> Future[None]:
-        def remember_failure(future: Future[None]) -> None:
-            self.failure = self.failure or future.exception()
-
-        future = self.write(lambda transaction: transaction.add(statement, row), linger=linger)
-        future.add_done_callback(remember_failure)
-        return future
+        return self.queue(lambda transaction: transaction.add(statement, row), linger=linger)
 
 
 class Keeper:

@@ -23,6 +23,7 @@ from teamgraph.checkpoints import engines
 from teamgraph.checkpoints.codec import Codec
 from teamgraph.checkpoints.columns import check_name, run_key
 from teamgraph.checkpoints.database import Database, Transaction
+from teamgraph.checkpoints.logs import LOG, Logs
 from teamgraph.checkpoints.values import JOIN, Ref, Value, Values, length
 
 AnyRow: TypeAlias = Row[*tuple[Any, ...]]
@@ -75,7 +76,7 @@ class Steps:
     def __init__(self, database: Database) -> None:
         self.database, self.codec, self.values = database, database.codec, Values(database)
         self._heads: LRUCache[tuple[str, str], Head] = LRUCache(CACHE_BYTES, _footprint)
-        self._heads_lock = Lock()
+        self._heads_lock, self._logs = Lock(), Logs(self.codec)
 
         steps, writes, threads = database.tables.checkpoints, database.tables.writes, database.tables.threads
         self.insert = engines.upsert(database.engine, steps, replace=True)
@@ -100,12 +101,25 @@ class Steps:
         )
 
     def put(
-        self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata, changed: ChannelVersions
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        changed: ChannelVersions,
+        *,
+        ours: bool = False,
     ) -> Callable[[Transaction], RunnableConfig]:
-        """Encode now, before the caller can change anything, and return the work that stores the result."""
+        """Encode now, before the caller can change anything, and return the work that stores the result.
+
+        `ours` marks a team's graph, whose messages never change.
+        """
         thread, ns, parent = locate(config)
         live, versions = dict(checkpoint["channel_values"]), dict(checkpoint["channel_versions"])
-        encoded = {name: self.codec.split(live[name], name) for name in changed if name in live}
+        encoded = {
+            name: self._logs.split(live[name]) if ours and name == LOG else self.codec.split(live[name], name)
+            for name in changed
+            if name in live
+        }
         metadata = _with_labels(metadata, config)
         body = {key: value for key, value in checkpoint.items() if key not in ("id", "channel_values")}
         front = self.codec.dumps(body, "checkpoint") + self.codec.dumps(metadata, "metadata")
@@ -174,15 +188,15 @@ class Steps:
         body, metadata, refs = self.codec.loads_all(row.data)
         return Saved(row.thread, row.ns, row.id, row.parent, row.generation, body, metadata, refs)
 
-    def get(self, connection: Connection, config: RunnableConfig) -> CheckpointTuple | None:
+    def get(self, connection: Connection, config: RunnableConfig, *, ours: bool = False) -> CheckpointTuple | None:
         if (row := self._row(connection, *locate(config))) is None:
             return None
         head = self._head(connection, saved := self.parse(row))
         self._remember(saved.thread, saved.ns, head)
         writes = () if row.a_write is None else self.writes_of(connection, [saved])[saved.id]
-        return self.decode(saved, head.values, writes)
+        return self.decode(saved, head.values, writes, ours=ours)
 
-    def fetch(self, config: RunnableConfig) -> CheckpointTuple | None:
+    def fetch(self, config: RunnableConfig, *, ours: bool = False) -> CheckpointTuple | None:
         """`get`, in one statement for a new thread and for one that this process has just run to its end."""
         thread, ns, checkpoint = locate(config)
         if (row := self.database.glance(lambda connection: self._row(connection, thread, ns, checkpoint))) is None:
@@ -190,8 +204,8 @@ class Steps:
         if row.a_write is None and (head := self._cached(thread, ns)):
             saved = self.parse(row)
             if saved.refs == {name: value.ref for name, value in head.values.items()}:
-                return self.decode(saved, head.values, ())
-        return self.database.read(lambda connection: self.get(connection, config))
+                return self.decode(saved, head.values, (), ours=ours)
+        return self.database.read(lambda connection: self.get(connection, config, ours=ours))
 
     def writes_of(self, connection: Connection, steps: list[Saved]) -> dict[str, list[AnyRow]]:
         """The write rows of checkpoints that share a namespace, by checkpoint."""
@@ -201,9 +215,17 @@ class Steps:
             grouped[row[0]].append(row)
         return grouped
 
-    def decode(self, saved: Saved, values: dict[str, Value], writes: Iterable[AnyRow]) -> CheckpointTuple:
-        """Every call makes new objects, so a caller may change them."""
-        decoded = {name: self.codec.join(value.shape, value.items) for name, value in values.items()}
+    def decode(
+        self, saved: Saved, values: dict[str, Value], writes: Iterable[AnyRow], *, ours: bool = False
+    ) -> CheckpointTuple:
+        """Every call makes new objects, so a caller may change them; but not, with `ours`, the messages."""
+        shared = LOG if ours and not saved.ns else None
+        decoded = {
+            name: self._logs.join(saved.thread, value.items)
+            if name == shared
+            else self.codec.join(value.shape, value.items)
+            for name, value in values.items()
+        }
         versions = dict(saved.body["channel_versions"])  # LangGraph changes this one in place, and a head keeps it
         return CheckpointTuple(
             config=address(saved.thread, saved.ns, saved.id),

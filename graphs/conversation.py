@@ -37,14 +37,13 @@ def build(
     roster: Roster, schema: StateSchema[Any], saver: SQLCheckpointer, guardrails: Guardrails, remembering: Remembering
 ) -> tuple[Graph, Crew]:
     channels, task_saver, roles = schema.channels(), TaskSaver(saver), roster.roles.values()
+    builders = {name: _conversation(roster, channels, name) for name in {roster.entry, *roster.workers()}}
     crew = Crew(
         roles=roster.roles,
         outputs=roster.outputs,
         descriptions=roster.descriptions,
         name_of=roster.name_of,
-        graphs={
-            name: _conversation(roster, channels, name).compile(task_saver, name=name) for name in roster.workers()
-        },
+        graphs={name: builder.compile(task_saver, name=name) for name, builder in builders.items()},
         schema=schema,
         guardrails=guardrails,
         saver=saver,
@@ -53,7 +52,7 @@ def build(
         has_views=any(edge.view for role in roles for edge in role.edges.values()),
         shape=roster.shape(),
     )
-    return _conversation(roster, channels, roster.entry).compile(saver, name=roster.entry), crew
+    return builders[roster.entry].compile(saver, name=roster.entry), crew
 
 
 def _conversation(roster: Roster, channels: Any, start: str) -> Builder:
@@ -64,7 +63,7 @@ def _conversation(roster: Roster, channels: Any, start: str) -> Builder:
     roles = [roster.roles[name] for name in names if name in roster.roles]
     for worker in dict.fromkeys(worker for role in roles for worker in role.workers.values()):
         supervisors = (role.name for role in roles if worker in role.workers.values())
-        _add(builder, f"{worker}.task", worker_step, *(f"{name}.results" for name in supervisors))
+        _add(builder, f"{worker}.task", partial(worker_step, worker), *(f"{name}.results" for name in supervisors))
     if len(names) == 1:
         return builder.add_edge(START, start)
     # A new message goes to whoever had the last word, unless that agent has left the team.

@@ -32,9 +32,8 @@ async def ask(scope: Scope, role: Role, values: Values, node: str) -> Answer | V
     news = await bulletins.news(scope.run, role, sight)
     system, messages = await instructions(scope, role, values), [*sight.messages, *news]
     system, quotes = await with_memory(scope, role, system, values["messages"])
-    texts = prompts.texts_of(messages)
-    offered = await _menu(scope, role, sight, [system, *texts])
-    call = ModelCall(scope, role, node, system, messages, offered, texts, sight=sight, quotes=quotes)
+    offered = await _menu(scope, role, sight, REFERENCE in system or prompts.mention_artifacts(messages))
+    call = ModelCall(scope, role, node, system, messages, offered, sight=sight, quotes=quotes)
     window, overflowed = role.window(scope.run.limits), False
     for _ in range(MOST_OVERFLOWS):
         try:
@@ -61,12 +60,12 @@ async def instructions(scope: Scope, role: Role, values: Values) -> str:
     return text
 
 
-async def _menu(scope: Scope, role: Role, sight: Sight, texts: list[str]) -> list[str]:
+async def _menu(scope: Scope, role: Role, sight: Sight, has_artifacts: bool) -> list[str]:
     """The tools on offer now. One for reading is left out until there is something for it to read."""
     closed = {tool for tool in role.edges if not await _is_open(scope, role, tool, sight)}
     if not sight.can_search:
         closed |= role.on_demand & {"search_log"}
-    if not any(REFERENCE in text for text in texts):
+    if not has_artifacts:
         closed |= role.on_demand & {"read_artifact"}
     return [tool for tool in role.specs if tool not in closed]
 

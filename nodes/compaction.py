@@ -28,17 +28,17 @@ INSTRUCTIONS = (
 
 async def compact(call: ModelCall, sight: Sight, window: int, *, forced: bool) -> Values | None:
     """The update that sums up one more stretch of what `call` would send. None if that is not needed, or no help."""
-    size = prompts.estimate(prompts.texts_of(sight.messages), len(sight.messages))
+    size = prompts.estimate(sight.messages)
     room, (start, summary), seen = window - (call.size - size), sight.summary[:2], sight.seen
     if room < LEAST_ROOM or not (forced or size > FULL * room):
         return None
     if (end := _cut(seen, start, min(KEPT * room, size / 3), LAST_REPLY * room)) <= start:
         return None
-    left = max(window // 2 * prompts.BYTES_PER_TOKEN - _size(summary), window // 2)
+    left = max(window // 2 * prompts.BYTES_PER_TOKEN - prompts.size_of(summary), window // 2)
     longest, lines = left // 2, list[str]()
     for message in seen[start:end]:
         line = _shortened(prompts.transcript_line(message), longest)
-        if (left := left - _size(line) - 1) < 0:
+        if (left := left - prompts.size_of(line) - 1) < 0:
             break
         lines.append(line)
 
@@ -77,7 +77,7 @@ def _cut(seen: list[BaseMessage], start: int, keep: float, last_reply: float) ->
     """Where the kept messages begin. The last reply and its results stay if they can, and the last request always."""
     cut, size = len(seen), 0
     for index in reversed(range(start, len(seen))):
-        size += prompts.estimate(prompts.texts_of([seen[index]]), 1)
+        size += prompts.estimate([seen[index]])
         if isinstance(seen[index], ToolMessage) or seen[index].response_metadata.get("note"):
             continue
         if cut == len(seen) and (is_request(seen[index]) or size <= last_reply):
@@ -93,7 +93,3 @@ def _shortened(text: str, size: int) -> str:
     if len(data := text.encode(errors="replace")) <= size:
         return text
     return f"{data[: size * 2 // 3].decode(errors='ignore')} [...] {data[-(size // 3) :].decode(errors='ignore')}"
-
-
-def _size(text: str) -> int:
-    return len(text.encode(errors="replace"))

@@ -24,6 +24,7 @@ from teamgraph.nodes.tools import Tool
 from teamgraph.nodes.vetting import objection_to_answer
 from teamgraph.state.errors import InvalidInput, SetupError, choices
 from teamgraph.state.events import Answered, Paused
+from teamgraph.state.memo import copies
 from teamgraph.state.schema import INPUT, OUTPUT, Values
 
 BREAKPOINT = Interrupt("The graph has paused at a breakpoint. Respond with anything to go on.", "breakpoint")
@@ -79,7 +80,7 @@ async def graph_step(
     answers = {
         entry.id.partition("/")[2]: entry.answers[-1] for entry in answered if not entry.id.endswith(BREAKPOINT.id)
     }
-    given = list(log) if field == "messages" else _input(values, as_text=True)
+    given = copies(log) if field == "messages" else _input(values, as_text=True)
     request = {field: given} if field else given
     try:
         result = await graph.ainvoke(Command(resume=answers) if answers else request, context=run.deps)

@@ -45,8 +45,6 @@ class ModelCall:
     instructions: str
     log: list[BaseMessage]
     tools: Sequence[str] = ()
-    texts: Sequence[str] | None = None
-    """The log's texts, if the caller has them already."""
     purpose: Literal["reply", "compaction", "reflection", "summary"] = "reply"
     """A summary is the last call of a run that has stopped."""
     sight: Sight | None = None
@@ -59,9 +57,8 @@ class ModelCall:
     @cached_property
     def size(self) -> int:
         """The estimated input tokens."""
-        texts = prompts.texts_of(self.log) if self.texts is None else self.texts
         specs = (self.role.spec_texts[tool] for tool in self.tools)
-        return prompts.estimate([self.instructions, *specs, *texts], len(self.log))
+        return prompts.estimate(self.log, [self.instructions, *specs])
 
     async def reply(self) -> AIMessage:
         """Try each model in turn, and each again after a passing fault."""

@@ -1,11 +1,10 @@
 """The agent loop. Each pass is one step of the graph: ask the model, then answer, hand off, or run its calls."""
 
 from itertools import takewhile
-from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.runtime import Runtime
-from langgraph.types import Command, Send
+from langgraph.types import Command
 
 from teamgraph.nodes import background, progress
 from teamgraph.nodes.asking import Answer, ask
@@ -49,15 +48,8 @@ async def model_step(role: Role, values: Values, runtime: Runtime[Scope]) -> Com
     if all(tool in role.handoffs and tool not in role.callbacks for _, _, tool, _ in calls):  # nothing to run
         results, goto = await conclude(scope, role, values, step)
         return scope.command(updates + results, goto)
-    tasks: list[Any] = [  # a `Send` is stored twice, so it carries neither the state nor the log
-        Send(
-            f"{role.workers[tool]}.task",
-            {"call": [call, role.name, tool, args], "position": [len(values["messages"]), n]},
-        )
-        for n, call, tool, args in calls
-        if tool in role.workers
-    ]
-    return scope.command(updates, [f"{role.name}.tools", *tasks])
+    nodes = (f"{role.workers[tool]}.task" if tool in role.workers else f"{role.name}.tools" for _, _, tool, _ in calls)
+    return scope.command(updates, list(dict.fromkeys(nodes)))
 
 
 def _check_progress(scope: Scope, role: Role, values: Values) -> None:

@@ -4,17 +4,25 @@ import asyncio
 import json
 import os
 from collections.abc import AsyncIterator
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, cast
 
 import openai
 from langchain_core.exceptions import ModelAPIError
 from langchain_core.language_models import LanguageModelInput
+from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatResult
 from langchain_openai import ChatOpenAI
 from langchain_openai.chat_models.base import BaseChatOpenAI
+from pydantic_core import to_json
 
 from teamgraph.state.errors import SetupError
+from teamgraph.state.memo import Memo
 
+_OPTIONS = {"extra_headers": "headers", "extra_query": "params", "timeout": "timeout"}
+_as_json = Memo[bytes]()
 _clients: dict[asyncio.AbstractEventLoop, tuple[Any, AsyncIterator[None]]] = {}
 
 
@@ -24,21 +32,52 @@ class TeamChatOpenAI(ChatOpenAI):
     def _get_request_payload(
         self, input_: LanguageModelInput, *, stop: list[str] | None = None, **kwargs: Any
     ) -> dict[str, Any]:
-        payload = super()._get_request_payload(input_, stop=stop, **kwargs)
-        if "messages" not in payload or "response_format" in payload:
-            return payload
-        # The SDK walks over every message that it is given, which is most of a long call's cost; not so `extra_body`.
-        ready = {name: payload.pop(name) for name in ("messages", "tools") if name in payload}
-        return payload | {"messages": [], "extra_body": ready | (payload.get("extra_body") or {})}
+        stock = partial(super()._get_request_payload, stop=stop, **kwargs)
+        payload = stock([])
+        if not isinstance(self.async_client, _Completions) or "messages" not in payload or "response_format" in payload:
+            return stock(input_)
+        messages = cast(list[BaseMessage], input_)
+        return payload | {"messages": _as_json.of(messages, lambda new: map(to_json, stock(new)["messages"]))}
 
     def _create_chat_result(self, response: Any, generation_info: dict[str, Any] | None = None) -> ChatResult:
         try:
-            body = response if isinstance(response, dict) else response.model_dump(warnings=False)
+            body = json.loads(response) if isinstance(response, str) else response.model_dump(warnings=False)
             _mend(body["choices"][0]["message"])
             return super()._create_chat_result(body, generation_info)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
-            said = getattr(response, "error", None) or response
-            raise ModelAPIError(f"the server's reply is not a chat completion: {said!s:.200}") from error
+            raise ModelAPIError(f"the server's reply is not a chat completion: {response!s:.200}") from error
+
+    def _convert_chunk_to_generation_chunk(self, chunk: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        """Some servers leave out these keys. LangChain would raise, or drop the calls in silence."""
+        for choice in chunk.get("choices") or ():
+            for call in (choice.setdefault("delta", None) or {}).get("tool_calls") or ():
+                call.update(index=call.get("index"), function=call.get("function") or {})
+        return super()._convert_chunk_to_generation_chunk(chunk, *args, **kwargs)
+
+
+@dataclass(frozen=True)
+class _Completions:
+    """Stands in for the SDK's, which walks over the whole history of each request and builds objects for each chunk."""
+
+    client: openai.AsyncOpenAI
+    raw: bool = False
+
+    @property
+    def with_raw_response(self) -> "_Completions":
+        return _Completions(self.client, raw=True)
+
+    async def create(self, *, messages: list[bytes], **body: Any) -> Any:
+        options: Any = {ours: given for theirs, ours in _OPTIONS.items() if (given := body.pop(theirs, None))}
+        body |= body.pop("extra_body", None) or {}
+        reply = await self.client.post(
+            "/chat/completions",
+            content=b'{"messages":[%b],%b' % (b",".join(messages), to_json(body)[1:]),
+            options=options | {"security": {"bearer_auth": True}},
+            cast_to=str,
+            stream=bool(body.get("stream")),
+            stream_cls=openai.AsyncStream[object],
+        )
+        return SimpleNamespace(parse=lambda: reply) if self.raw else reply
 
 
 def _mend(message: dict[str, Any]) -> None:
@@ -81,6 +120,8 @@ async def for_this_loop(chat: BaseChatOpenAI) -> BaseChatOpenAI:
     copy = chat.model_copy(update=settings)
     if type(copy) is ChatOpenAI:
         object.__setattr__(copy, "__class__", TeamChatOpenAI)
+        if type(client) is openai.AsyncOpenAI and not chat.include_response_headers:
+            copy.async_client = _Completions(client)
     return copy
 
 

@@ -1,16 +1,20 @@
 """What an agent sees: a view of the log that any provider accepts. The log itself is never changed."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from pydantic_core import to_json
 
+from teamgraph.state.memo import Memo
+from teamgraph.state.shared import REFERENCE
+
 BYTES_PER_TOKEN = 4
 TOKENS_PER_MESSAGE = 14  # roles, names and ids; on the high side, since too low an estimate breaks a limit
 TOKENS_PER_FILE = 1_500
 _FILE = " " * (TOKENS_PER_FILE * BYTES_PER_TOKEN)
+_sizes, _mentions = Memo[int](), Memo[bool]()
 
 
 def prompt(instructions: str, log: Sequence[BaseMessage], agent: str, model: str) -> list[BaseMessage]:
@@ -44,23 +48,25 @@ def sendable(value: Any) -> Any:
     return value
 
 
-def texts_of(messages: Sequence[Any]) -> list[str]:
-    """All that the messages say, calls included, with filler in place of each picture or file."""
-    texts = []
-    for message in messages:
-        if type(content := message.content) is str:
-            texts.append(content)
-        else:
-            texts += [block if isinstance(block, str) else str(block.get("text", _FILE)) for block in content]
-        if message.type == "ai" and message.tool_calls:
-            texts.append(str(message.tool_calls))
-    return texts
+def _texts(message: Any) -> list[str]:
+    """All that the message says, calls included, with filler in place of each picture or file."""
+    blocks = [message.content] if isinstance(message.content, str) else message.content
+    texts = [block if isinstance(block, str) else str(block.get("text", _FILE)) for block in blocks]
+    return [*texts, str(message.tool_calls)] if message.type == "ai" and message.tool_calls else texts
 
 
-def estimate(texts: Sequence[str], messages: int) -> int:
+def estimate(messages: Sequence[BaseMessage], texts: Iterable[str] = ()) -> int:
     """Input tokens, roughly. No tokenizer is used: each provider has its own, and some download theirs."""
-    size = sum(len(text) if text.isascii() else len(text.encode(errors="replace")) for text in texts)
-    return size // BYTES_PER_TOKEN + TOKENS_PER_MESSAGE * messages
+    sizes = _sizes.of(messages, lambda new: (sum(map(size_of, _texts(message))) for message in new))
+    return (sum(sizes) + sum(map(size_of, texts))) // BYTES_PER_TOKEN + TOKENS_PER_MESSAGE * len(messages)
+
+
+def size_of(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
+def mention_artifacts(messages: Sequence[BaseMessage]) -> bool:
+    return any(_mentions.of(messages, lambda new: (any(REFERENCE in text for text in _texts(m)) for m in new)))
 
 
 def as_content(value: Any) -> Any:

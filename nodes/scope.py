@@ -52,7 +52,7 @@ class Crew:
     descriptions: Mapping[str, str]
     name_of: Callable[[Any], str]
     graphs: Mapping[str, Pregel[Any, Any, Any, Any]]
-    """Of the members that can be given a task."""
+    """Of the entry, and of the members that can be given a task."""
     schema: StateSchema[Any]
     guardrails: "Guardrails"
     saver: SQLCheckpointer

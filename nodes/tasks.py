@@ -5,7 +5,7 @@ Supervisors and patterns both work by tasks. A task's entry in the journal is it
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -101,6 +101,13 @@ async def _work(scope: Scope, job: Job) -> Entry:
         return fail_task(run, so_far(findings(scope, values)), problem)
     changes = tuple(values.get(CHANGES, ()))
     return _finish(run, so_far(None).done("ok", answer_of(values), author=values["agent"], updates=changes))
+
+
+async def side_by_side(work: Iterable[Awaitable[object]]) -> None:
+    """No failure or pause cancels the others, which would lose their outcomes."""
+    outcomes = await asyncio.gather(*work, return_exceptions=True)
+    if errors := [outcome for outcome in outcomes if isinstance(outcome, BaseException)]:
+        raise min(errors, key=lambda error: isinstance(error, GraphInterrupt))
 
 
 def fail_task(run: Running, entry: Entry, problem: str) -> Entry:

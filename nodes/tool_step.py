@@ -2,7 +2,6 @@
 
 import asyncio
 
-from langgraph.errors import GraphInterrupt
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
@@ -11,6 +10,7 @@ from teamgraph.nodes.replies import accepted_calls
 from teamgraph.nodes.results import results_step
 from teamgraph.nodes.role import Role
 from teamgraph.nodes.scope import Scope, pause, unpack
+from teamgraph.nodes.tasks import side_by_side
 from teamgraph.nodes.tool_call import ToolRun
 from teamgraph.state.records import Entry
 from teamgraph.state.schema import Values
@@ -38,10 +38,7 @@ async def tool_step(role: Role, values: Values, runtime: Runtime[Scope]) -> Comm
             elif entry.tool not in role.starters:
                 await background.settle(scope, entry)
 
-    # No call's failure cancels another, which would lose that one's outcome.
-    errors = [error for error in await asyncio.gather(*map(advance, entries), return_exceptions=True) if error]
-    if errors:
-        raise min(errors, key=lambda error: isinstance(error, GraphInterrupt))
+    await side_by_side(map(advance, entries))
     if any(scope.run.journal[entry.id].state != "done" for entry in entries):
         pause()
     if any(tool in role.workers for _, _, tool, _ in accepted):

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr, ValidationError
 from typing_extensions import TypeVar
 
 from teamgraph.state.errors import InvalidState, SetupError, choices, explain
+from teamgraph.state.memo import copies
 from teamgraph.state.team_state import TeamState
 
 StateT = TypeVar("StateT", bound=TeamState, default=TeamState)
@@ -61,7 +62,7 @@ class StateSchema(Generic[StateT]):
 
     def read(self, values: Mapping[str, Any]) -> StateT:
         """A snapshot whose fields share nothing with `values`, so that nobody changes them behind the saver."""
-        return self._validate({**values, **deepcopy(self.own(values)), "messages": list(values.get("messages", ()))})
+        return self._validate({**values, **deepcopy(self.own(values)), "messages": copies(values.get("messages", ()))})
 
     def missing(self, values: Mapping[str, Any]) -> Values:
         """The defaults of the fields that a thread has not stored yet."""
