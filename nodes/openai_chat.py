@@ -105,8 +105,7 @@ def by_name(name: str) -> ChatOpenAI:
         )
     # LangChain picks the Responses API by the model's name, and other servers seldom have it.
     api = False if base_url else None
-    # `Limits.model_seconds` is the one timeout.
-    return ChatOpenAI(model=name, base_url=base_url or None, use_responses_api=api, stream_chunk_timeout=None)
+    return ChatOpenAI(model=name, base_url=base_url or None, use_responses_api=api)
 
 
 async def for_this_loop(chat: BaseChatOpenAI) -> BaseChatOpenAI:
@@ -117,6 +116,8 @@ async def for_this_loop(chat: BaseChatOpenAI) -> BaseChatOpenAI:
     )
     settings = {"root_async_client": client, "async_client": client.chat.completions}
     settings |= {name: True for name in ("stream_usage", "require_finish_signal") if getattr(chat, name) is None}
+    if "stream_chunk_timeout" not in chat.model_fields_set:  # `Limits.model_seconds` is the one timeout
+        settings["stream_chunk_timeout"] = None
     copy = chat.model_copy(update=settings)
     if type(copy) is ChatOpenAI:
         object.__setattr__(copy, "__class__", TeamChatOpenAI)

@@ -1,0 +1,131 @@
+"""Each message is converted once, yet every request is the one that stock ChatOpenAI sends for the stored log."""
+
+import json
+
+import httpx2
+import pytest
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_openai import ChatOpenAI
+
+from support.talk import streamed, transcript
+from teamgraph import Agent, Context, Team, approve, tool
+from teamgraph.testing import Endpoint, ScriptedModel, call
+
+
+def remove(path: str) -> str:
+    """Remove a file."""
+    return f"removed {path}"
+
+
+TIDY = Agent("tidy", "Tidy.", tools=[remove])
+
+
+class Wire:
+    """A client that notes what is sent. With `body`, it also answers."""
+
+    def __init__(self, body=None):
+        self.sent, answer = [], httpx2.MockTransport(lambda request: httpx2.Response(200, text=body))
+        self.client = httpx2.AsyncClient(
+            event_hooks={"request": [self._note]}, transport=answer if body else None, headers={"Connection": "close"}
+        )
+
+    async def _note(self, request):
+        headers = {k: v for k, v in request.headers.items() if k not in ("content-length", "x-stainless-raw-response")}
+        self.sent.append((str(request.url), headers, json.loads(request.content)))
+        request.url = request.url.copy_with(query=None)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"temperature": 0, "extra_body": {"top_k": 3}, "stop": ["END"]},
+        {"name": "o3", "reasoning_effort": "low", "organization": "shop", "default_query": {"v": "1"}},
+        {"model_kwargs": {"extra_headers": {"X-Desk": "a"}, "extra_query": {"b": "c"}, "user": "u"}},
+        {"include_response_headers": True},
+    ],
+)
+async def test_requests_equal_those_of_stock_chat_openai(options, stream):
+    wire, options = Wire(), options | {"max_tokens": 500, "max_retries": 0, "stream_usage": True}
+    with Endpoint(*[call("remove", path="é\n"), "Done."] * 3, "Done.") as endpoint:
+        stock = endpoint.model(**options, http_async_client=wire.client)
+        team = Team(TIDY, model=stock)
+        for _ in range(3):
+            if stream:
+                async with team.astream("Go", thread="t") as events:
+                    assert [event async for event in events]
+            else:
+                await team.arun("Go", thread="t")
+        ours, log = wire.sent[-1], [("system", "Tidy."), *team.get("t").messages[:-1]]
+        assert type(stock) is ChatOpenAI
+        bound = stock.bind_tools(ours[2]["tools"])
+        assert [chunk async for chunk in bound.astream(log)] if stream else await bound.ainvoke(log)
+    assert len(ours[2]["messages"]) == 12
+    assert ours == wire.sent[-1]
+
+
+def test_callbacks_see_the_real_messages():
+    seen = []
+
+    class Watcher(BaseCallbackHandler):
+        def on_chat_model_start(self, serialized, messages, **_):
+            seen.append([message.content for message in messages[0]])
+
+    with Endpoint("One.", "Two.") as endpoint:
+        team = Team(TIDY, model=endpoint.model(callbacks=[Watcher()]))
+        team.run("First", thread="t")
+        team.run("Second", thread="t")
+    assert seen == [["Tidy.", "First"], ["Tidy.", "First", "One.", "Second"]]
+
+
+def test_a_stream_may_leave_out_its_indexes_and_its_last_delta():
+    opening = {"id": "1", "function": {"name": "remove", "arguments": '{"path":'}}
+    choices = [
+        {"delta": {"role": "assistant", "tool_calls": [opening]}},
+        {"delta": {"tool_calls": [{"function": {"arguments": '"a"}'}}]}},
+        {"delta": {}, "finish_reason": "tool_calls"},
+        {},
+    ]
+    wire = Wire("".join(f"data: {json.dumps({'choices': [choice]})}\n\n" for choice in choices))
+    model = ChatOpenAI(model="m", api_key="unused", http_async_client=wire.client)
+    _, run = streamed(Team(Agent("tidy", tools=[tool(approval=True)(remove)]), model=model), "Go")
+    assert [item.args for item in run.pending] == [{"path": "a"}]
+
+
+def scribble(messages):
+    for message in messages:
+        message.content = "scribbled"
+        for made in getattr(message, "tool_calls", ()):
+            made["args"]["path"] = "scribbled"
+
+
+def test_editing_what_was_handed_out_changes_neither_a_prompt_nor_the_log():
+    @tool(approval=True)
+    def remove(path: str, context: Context) -> str:
+        scribble(context.state.messages)
+        return f"removed {path}"
+
+    model = ScriptedModel(*[call("remove", path="a"), "Done."] * 3)
+    team = Team(Agent("tidy", tools=[remove]), model=model)
+    for _ in range(3):
+        waiting = team.run("Go", thread="t")
+        scribble(waiting.messages)
+        waiting.pending[0].args["path"] = "scribbled"
+        run = team.resume("t", {waiting.pending[0].id: approve()})
+        said = transcript(run)
+        scribble(run.messages)
+    assert said == transcript(team.get("t"))
+    assert said == ["user: Go", "tidy: remove(path='a')", "<remove>: removed a", "tidy: Done."] * 3
+    assert not [request for request in model.requests if "scribbled" in str(request.body)]
+
+
+def test_a_prompt_follows_the_database_and_not_what_this_process_remembers(db_url):
+    model = ScriptedModel(lambda request: ">".join(m["content"] for m in request.messages if m["role"] == "user"))
+    here, there = (Team(Agent("echo"), model=model, db=db_url) for _ in range(2))
+    for team, text in (here, "a"), (here, "b"), (there, "c"):
+        team.run(text, thread="t")
+    assert here.run("d", thread="t").output == "a>b>c>d"
+    there.delete("t")
+    for text in "wxyz":
+        there.run(text, thread="t")
+    assert here.run("e", thread="t").output == "w>x>y>z>e"
