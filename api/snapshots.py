@@ -50,8 +50,8 @@ class Snapshots:
         if step and snapshot.begun and record.status != "done":
             unfinished = (entry for entry in record.journal.values() if entry.worker and entry.state != "done")
             tasks = [(task, self._task_values(connection, thread, task.id)) for task in unfinished]
-            resuming.check_work(self._roster, record, {} if step.next == ("__start__",) else snapshot.values, tasks)
-            if missing := {node.partition(".")[0] for node in step.next if node not in (*self._nodes, "Send")}:
+            resuming.check_work(self._roster, record, snapshot.values, tasks)
+            if missing := {node.partition(".")[0] for node in step.next if node not in self._nodes}:
                 reachable = self._roster.reachable(self._roster.entry)
                 raise resuming.gone(record, choices(missing), f"It can reach: {choices(reachable)}")
         resuming.check_edits(self._roster, record, answers)

@@ -30,6 +30,7 @@ from teamgraph.nodes.models import Models, check_priced
 from teamgraph.nodes.pattern import Pattern
 from teamgraph.nodes.reflection import reflect_outside_a_run
 from teamgraph.nodes.remembering import Remembering
+from teamgraph.nodes.remote_call import call_off_all
 from teamgraph.run import Run
 from teamgraph.runner import Listener, Runner
 from teamgraph.shelves import ThreadShelf
@@ -257,6 +258,8 @@ class Team(Generic[StateT, OutputT, DepsT]):
     def cancel(self, thread: str) -> Run[StateT, OutputT]:
         """Stop the thread's run, in whichever process it is, and withdraw its approvals and questions."""
         self.checkpointer.cancel(thread)
+        if self._roster.remotes and self.get(thread).status == "stopped":
+            Job(call_off_all(self._roster.remotes, self.checkpointer.runs, thread)).result()
         return self.get(thread)
 
     def delete(self, thread: str) -> None:

@@ -371,7 +371,9 @@ def test_forks_and_pruning_say_what_is_gone():
     second = team.run("Two", thread="t")
     whole = list(map(as_traced, exact(team, model).of(ModelCall)))
 
-    team.fork("t", at=next(step for step in team.history("t") if "Send" in step.next), to="fork")
+    team.fork(
+        "t", at=next(step for step in team.history("t") if any(node.endswith(".task") for node in step.next)), to="fork"
+    )
     assert (team.trace("fork").events, team.trace("fork").shape) == ((), None)
     team.resume("fork")
     fork = team.trace("fork")

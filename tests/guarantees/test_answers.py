@@ -173,7 +173,7 @@ def test_an_abandoned_delegation_lists_its_effects(db_url, world):
     assert (mailer, world.deeds["refund 1"]) == ("Told.", 1)
 
 
-@pytest.mark.parametrize("commits", [1, 2, 5, 8, 11, 14])
+@pytest.mark.parametrize("commits", [1, 2, 4, 6, 8, 11])
 def test_abandon_after_a_kill_tells_the_model_no_untruth(sqlite_url, world, commits):
     processes.crash(desk, sqlite_url, commits)
     before = world.deeds

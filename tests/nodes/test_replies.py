@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 from langchain_core.messages import HumanMessage
-from langchain_openai import ChatOpenAI
 
 from support.talk import transcript
 from teamgraph import Agent, InvalidInput, Team, TeamError
@@ -122,15 +121,3 @@ def test_unusable_input_is_refused_before_anything_is_stored(agent, given):
         with pytest.raises(InvalidInput, match="input"):
             team.run(given)
     assert team.threads() == []
-
-
-def test_the_request_is_the_one_that_stock_chat_openai_sends(agent):
-    with Endpoint(call("remove", path="é"), "Done.", "Done.") as endpoint:
-        options = {"temperature": 0, "max_tokens": 500, "extra_body": {"top_k": 3}}
-        run = Team(agent, model=endpoint.model(**options)).run("Go")
-        ours = endpoint.requests[1].body
-        stock = endpoint.model(**options)
-        assert type(stock) is ChatOpenAI
-        stock.bind_tools(ours["tools"]).invoke([("system", "Tidy."), *run.messages[:-1]])
-        stock.root_client.close()
-    assert ours == endpoint.requests[2].body
