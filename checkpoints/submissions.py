@@ -1,13 +1,12 @@
 """The messages and answers that were submitted for a worker. PostgreSQL only.
 
 They are kept beside their thread, not in the queue, so that they are encrypted like it and deleted with it.
-Every change is made in a transaction that has locked the thread. It raises if the submission is gone, which undoes
-the row that locking a deleted thread has made.
+Every change is made in a transaction that has locked the thread.
 """
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sqlalchemy import (
@@ -86,13 +85,13 @@ class Submissions:
         Index(f"{table.name}_held", table.c.queue, postgresql_where=table.c.wake_at.is_not(None))
         Index(f"{table.name}_closed", table.c.closed_at, postgresql_where=~self._is_open)
         self._by_id = select(table).where(table.c.id == bindparam("id"))
-        self._outline = self._by_id.with_only_columns(*table.c["thread", "wake_at", "closed_at"])
+        self._outline = self._by_id.with_only_columns(*table.c["thread", "closed_at"])
         self._open = select(table).where(table.c.thread == bindparam("thread"), self._is_open).order_by(*order)
         self._first = self._open.limit(1)
         self._first_outline = self._first.with_only_columns(table.c.id, table.c.queue)
         self._insert = engines.upsert(self.database.engine, table, replace=True, keep="position")
         self._change = update(table).where(table.c.id == bindparam("which"), self._is_open)
-        self._close = self._change.values(closed_at=self.now, wake_at=None, data=bindparam("ending"))
+        self._close = self._change.values(closed_at=self.now, needs_answers=False, data=bindparam("ending"))
 
     def create(self, *others: Table) -> None:
         """Make the table, if this database has not been used with a fleet yet."""
@@ -167,7 +166,8 @@ class Submissions:
                 run = self.run_of(connection, item)
                 if earlier.closed_at is None or (run and run.status not in ("failed", "crashed")):
                     return earlier.id, False
-                item = Item(earlier.id, item.thread, item.queue, item.key, data=item.data)  # the caller tries again
+                self._put(connection, replace(item, id=earlier.id))  # the caller is trying again
+                return earlier.id, True
         self._put(connection, item)
         return item.id, not ahead
 
@@ -181,12 +181,12 @@ class Submissions:
         return item.id, True  # messages that are held have no job
 
     def close(self, transaction: Transaction, item: Item, refusal: TeamError | None = None) -> None:
-        """The arguments are dropped: the run has them now."""
+        """The arguments are dropped, since the run has them now.
+
+        A hold stays: a worker that closes a held submission may have lost its job, and nobody would take over from it.
+        """
         ending = {"error": type(refusal).__name__, "reason": str(refusal)} if refusal else {}
-        was_held = _one(connection := transaction.flushed(), self._outline, item.id).wake_at is not None
-        connection.execute(self._close, {"which": item.id, "ending": self.runs.codec.dumps(ending, "submission")})
-        if was_held:  # then it was served by a worker that had lost its job, and that nobody would take over from
-            self.hold(transaction, item.id)
+        transaction.add(self._close, {"which": item.id, "ending": self.runs.codec.dumps(ending, "submission")})
 
     def cancel(self, transaction: Transaction, id: str) -> None:
         item = self.get(connection := transaction.flushed(), id)
@@ -222,9 +222,9 @@ class Submissions:
 
     def wake(self, transaction: Transaction, id: str) -> bool:
         """False if another worker was quicker."""
-        woken = self._change.where(self.table.c.wake_at.is_not(None)).values(wake_at=None)
-        self.thread_of(connection := transaction.flushed(), id)
-        return bool(connection.execute(woken, {"which": id}).rowcount)
+        woken = update(self.table).where(self.table.c.id == id, self.table.c.wake_at.is_not(None))
+        self.thread_of(connection := transaction.flushed(), id)  # raises, rather than revive a deleted thread's row
+        return bool(connection.execute(woken.values(wake_at=None)).rowcount)
 
     def queues(self, connection: Connection) -> dict[str, int]:
         """How many submissions are open in each queue."""

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("teamgraph.fleet")
 MAX_CONCURRENCY = 2_000
-POLL_SECONDS, SWEEP_SECONDS = 0.05, 0.25
+POLL_SECONDS, SWEEP_SECONDS = 0.1, 0.5
 TAKEOVERS = 5
 """A job that has outlived so many workers may be what kills them. It is put aside for a while."""
 

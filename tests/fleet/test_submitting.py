@@ -41,7 +41,7 @@ def worker(till):
     with team.checkpointer:
         early = team.submit("hello")  # before DBOS has any tables
         assert early.status == "queued"
-        with till.worker(concurrency=2, deps="the deps") as process:
+        with till.worker(concurrency=2, deps="the deps", target="shop:team") as process:
             assert early.result(PATIENCE).output == "till: hello"
             yield process
 
@@ -226,6 +226,11 @@ def test_another_teams_work_is_left_alone(till, team):
         theirs.cancel()
         assert theirs.result().reason == "cancelled"
         assert team.submit("ours", thread="theirs").result(PATIENCE).output == "till: ours"
+
+
+def test_the_worker_of_a_lookalike_team_is_refused(team):
+    with pytest.raises(SetupError, match="bank:team is wired like shop:team"):
+        work(team, target="bank:team")
 
 
 def test_nothing_submitted_is_readable_without_the_key_or_pickled(till, unserved):

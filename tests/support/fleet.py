@@ -2,8 +2,8 @@
 
 import logging
 import os
-import signal
 import tempfile
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,7 +39,8 @@ class Till:
         @tool(idempotent=True)
         def wait(what: str) -> str:
             (self.folder / f"at-{what}").write_text(str(os.getpid()))
-            until((self.folder / f"go-{what}").exists)
+            while self.folder.exists() and not (self.folder / f"go-{what}").exists():
+                time.sleep(0.05)
             return "waited"
 
         def pay_slowly(what: str) -> str:
@@ -127,8 +128,9 @@ def fresh_database(server):
             admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
-def thaw(process):
-    os.kill(process.pid, signal.SIGCONT)
+def eventually(condition):
+    """`until`, for a long wait or a costly condition."""
+    return until(lambda: condition() or time.sleep(0.1))
 
 
 def said(run):

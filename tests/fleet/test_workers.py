@@ -1,0 +1,178 @@
+"""Worker processes that are killed, frozen and shut down."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from support.fleet import Till, eventually, fresh_database, said
+from support.processes import PATIENCE, exit_code, run_script
+from teamgraph import approve, respond, retry
+
+
+@pytest.fixture(scope="module")
+def url(postgres_server):
+    with fresh_database(postgres_server) as url:
+        yield url
+
+
+@pytest.fixture
+def till(url, tmp_path, request):
+    return Till(url, tmp_path, lease_seconds=3, queue=request.node.name)
+
+
+@pytest.fixture
+def team(till):
+    with (team := till.team()).checkpointer:
+        yield team
+
+
+@pytest.mark.timeout(900)
+def test_three_workers_take_300_threads_while_one_is_killed_and_one_frozen(till, team):
+    till, turns, holding = replace(till, lease_seconds=15), {}, {}
+
+    def submit(thread, middle="pay"):
+        turns[thread] = {text: team.submit(text, thread=thread) for text in ("hello", f"{middle} {thread}", "bye")}
+
+    def work_until(condition):
+        """However slow the machine is, as long as payments are being made."""
+        while not condition():
+            paid = len(till.deeds())
+            eventually(lambda paid=paid: time.sleep(0.1) or len(till.deeds()) > paid or condition())
+
+    def settle():
+        """As a person would, once the old workers are gone: look whether the payment was made."""
+        for item in team.checkpointer.pending():
+            if item.id not in settled:
+                settled[item.id] = item
+                made = f"pay {item.args['what']}" in till.deeds()
+                team.submit_resume(item.thread, {item.id: respond("paid") if made else retry()})
+
+    with ExitStack() as stack:
+        workers = [stack.enter_context(till.worker(elsewhere=True, concurrency=20)) for _ in range(3)]
+        till.ready(*workers)
+        while len(holding) < 2:  # until two workers are each in the middle of a payment
+            submit(thread := f"t{len(turns)}", "pay_slowly")
+            if holding.setdefault(till.reached(thread), thread) != thread:
+                till.open(thread)
+        killed, frozen = (worker for worker in workers if worker.pid in holding)
+        with ThreadPoolExecutor(20) as callers:
+            submitted = callers.map(submit, [f"t{n}" for n in range(len(turns), 300)])
+            work_until(lambda: len(till.deeds()) > 50)
+            killed.kill()
+            work_until(lambda: len(till.deeds()) > 150)
+            os.kill(frozen.pid, signal.SIGSTOP)
+            list(submitted)
+
+        for thread in holding.values():
+            work_until(lambda thread=thread: team.get(thread).status == "waiting")
+        os.kill(frozen.pid, signal.SIGCONT)
+        till.open(holding[frozen.pid])
+        frozen.terminate()
+        assert exit_code(frozen) == 0
+
+        settled, last = {}, [list(own.values())[-1] for own in turns.values()]
+        for turn in last:
+            work_until(lambda turn=turn: turn.status == "done" or settle())
+
+    assert {item.kind for item in settled.values()} == {"unknown_outcome"}
+    assert {item.thread for item in settled.values()} >= set(holding.values())
+    assert Counter(till.deeds()) == {f"pay t{n}": 1 for n in range(300)}
+    for thread, own in turns.items():
+        log = team.get(thread).messages
+        told = [message.text for message in log if message.type != "tool" and message.text]
+        assert told == [line for text in own for line in (text, f"till: {text}")]
+    assert till.sql("SELECT status, count(*) FROM teamgraph_runs WHERE thread ~ '^t[0-9]' GROUP BY 1") == [
+        ("done", 900)
+    ]
+
+
+def test_sigterm_hands_runs_over_at_a_step_and_a_kill_loses_nothing(till, team):
+    with till.worker() as first:
+        drained = team.submit("pay_slowly drained wait second pay end", thread="drained")
+        behind = team.submit("next", thread="drained")
+        till.reached("drained")
+        first.terminate()
+        eventually(lambda: "Handing 1 runs over" in till.log(first))
+        till.open("drained")  # the call in flight ends, and is saved
+        assert exit_code(first) == 0
+    assert (drained.status, behind.status, team.get("drained").pending) == ("queued", "queued", [])
+    assert not (till.folder / "at-second").exists()
+
+    with replace(till, lease_seconds=3_600).worker() as second:  # on this host, its lock shows that it is dead
+        run = team.submit("refund killed wait answered", thread="killed").result(PATIENCE)
+        answers = team.submit_resume("killed", {run.pending[0].id: approve()})
+        assert till.reached("second") == till.reached("answered") == second.pid
+    till.open("second")
+    till.open("answered")
+
+    with till.worker():
+        assert said(behind.result(PATIENCE)) == ["pay_slowly drained wait second pay end", "next"]
+        assert drained.status == answers.result(PATIENCE).status == "done"
+    assert sorted(till.deeds()) == ["pay drained", "pay end", "refund killed"]
+    assert drained.result().usage.calls == 4
+
+
+def test_work_is_kept_through_a_wrong_deployment_a_lost_cancel_and_a_database_restart(till, team, postgres_server):
+    with replace(till, lease_seconds=6).worker(elsewhere=True):
+        kept, cancelled = (team.submit(f"wait {name} pay {name}", thread=name) for name in ("kept", "cancelled"))
+        till.reached("kept"), till.reached("cancelled")
+    cancelled.cancel()  # its worker is dead, but its lease has not lapsed
+    till.open("kept"), till.open("cancelled")
+
+    with replace(till, agent="renamed").worker() as wrong:
+        assert cancelled.result(PATIENCE).reason == "cancelled"
+        eventually(lambda: "which this team does not have" in till.log(wrong))
+        wrong.terminate()
+        assert exit_code(wrong) == 0
+    assert kept.status == "queued"
+
+    fatal = team.submit("pay fatal")
+    jobs = f"UPDATE {till.jobs_schema}.workflow_status SET recovery_attempts = 6 WHERE starts_with(workflow_uuid, %s)"
+    till.sql(jobs, fatal.id)  # as after six workers had died on it
+
+    with till.worker() as right:
+        aside = (
+            "UPDATE teamgraph_submissions SET wake_at = 0 WHERE id = %s AND wake_at > extract(epoch FROM now()) + 20"
+        )
+        eventually(lambda: till.sql(f"{aside} RETURNING id", fatal.id))
+        assert f"{fatal.id} was running on several workers that died" in till.log(right)
+        assert fatal.result(PATIENCE).status == "done"
+        assert kept.result(PATIENCE).status == "done"
+        running = team.submit("wait restart pay restart")
+        till.reached("restart")
+        postgres_server.restart("fast")
+        till.open("restart")
+        assert running.result(PATIENCE).status == team.submit("next").result(PATIENCE).status == "done"
+    assert sorted(till.deeds()) == ["pay fatal", "pay kept", "pay restart"]
+
+
+def test_the_first_fleet_of_the_docs_runs(till, url, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "deployment.md").read_text()
+    shop, caller, _ = re.findall(r"^```py\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    Path("shop.py").write_text(shop + "\ndef deps(): print('made')\n")
+    Path("caller.py").write_text(caller)
+    monkeypatch.setenv("TEAMGRAPH_DB", url)
+    with (stranded := replace(till, queue="old").team()).checkpointer:
+        stranded.submit("hello")
+
+    command = [sys.executable, "-m", "teamgraph", "worker", "shop:team", "--deps", "shop:deps"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        try:
+            status, output, errors = run_script("caller.py")
+        finally:
+            process.send_signal(signal.SIGINT)
+        lines = process.communicate(timeout=PATIENCE)[0].splitlines()
+    assert (status, errors, process.returncode) == (0, "", 0)
+    assert f"```text\n{output}```" in page
+    assert any(line.startswith("The queue 'old' has 1 submissions and no worker.") for line in lines)
+    assert (lines[0], lines[-1]) == ("made", "Handing 0 runs over at their next step.")
