@@ -115,8 +115,12 @@ def _sent(talk, mark):
 def _against_peers(ours, peers, marks):
     _, middle, late = marks
     for mark, limit in ((middle, 0.5), (late, 0.25)) if peers else ():
-        cpu, name = min((talk.figure("warm", mark), contender.name) for contender, talk in peers.items())
-        yield at_most(f"CPU at turn {mark}, against the fastest peer ({name})", ours.figure("warm", mark) / cpu, limit)
+        ranked = sorted(peers, key=lambda contender: peers[contender].figure("warm", mark))
+        alike = [c for c in ranked if peers[c].figure("messages", mark) == ours.figure("messages", mark)]
+        for peer in dict.fromkeys([ranked[0], *alike[:1]]):
+            which = "the fastest peer" if peer is ranked[0] else "the fastest that sends the same messages"
+            ratio = ours.figure("warm", mark) / peers[peer].figure("warm", mark)
+            yield at_most(f"CPU at turn {mark}, against {which} ({peer.name})", ratio, limit)
     if swarm := peers.get(SWARM):
         yield at_most(f"CPU at turn 1, against {SWARM.name}", ours.figure("warm", 1) / swarm.figure("warm", 1), 1)
         sent = ours.figure("messages", late) / swarm.figure("messages", late)
