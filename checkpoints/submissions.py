@@ -118,7 +118,7 @@ class Submissions:
         row = connection.execute(self._first, {"thread": thread}).first()
         return self._item(row) if row else None
 
-    def peek(self, connection: Connection, thread: str) -> Row[Any] | None:
+    def peek(self, connection: Connection, thread: str) -> Row[str, str] | None:
         """The id and the queue of `first`."""
         return connection.execute(self._first_outline, {"thread": thread}).first()
 
