@@ -38,6 +38,7 @@ from teamgraph.state.errors import InvalidAnswer, InvalidInput, TeamError, Wrong
 
 KEPT_SECONDS = 7 * 86_400
 """How long a closed submission can still be found by its id."""
+SETTING_UP = select(func.pg_advisory_xact_lock(zlib.crc32(b"teamgraph fleet")))
 
 
 class UnknownSubmission(TeamError, LookupError):
@@ -97,8 +98,7 @@ class Submissions:
         """Make the table, if this database has not been used with a fleet yet."""
 
         def work(transaction: Transaction) -> None:
-            connection = transaction.flushed()
-            connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(b"teamgraph migrations"))))
+            (connection := transaction.flushed()).execute(SETTING_UP)
             for table in self.table, *others:
                 table.create(connection, checkfirst=True)
 

@@ -3,13 +3,28 @@
 import zlib
 from typing import Any
 
-from sqlalchemy import Column, Connection, Double, Engine, MetaData, Table, Text, create_engine, delete, event, select
+from sqlalchemy import (
+    Column,
+    Connection,
+    Double,
+    Engine,
+    MetaData,
+    Table,
+    Text,
+    create_engine,
+    delete,
+    event,
+    inspect,
+    select,
+)
 from sqlalchemy import column as named
 from sqlalchemy import func as sql
 from sqlalchemy import table as existing
+from sqlalchemy.schema import CreateSchema
 
 from teamgraph.checkpoints import engines, liveness
-from teamgraph.checkpoints.database import Database
+from teamgraph.checkpoints.database import Database, Transaction
+from teamgraph.checkpoints.submissions import SETTING_UP
 
 JOBS_SETTING = "jobs_schema"
 
@@ -56,11 +71,19 @@ class Workers:
         schema: str | None = connection.scalar(select(settings.c.value).where(settings.c.name == JOBS_SETTING))
         return schema
 
-    def choose_jobs_schema(self) -> str:
+    def make_jobs_schema(self) -> str:
         """One for each set of teamgraph's tables. The names of DBOS's are too common to stand beside the user's."""
-        ours = self.tables.schema or self.database.glance(lambda c: c.scalar(select(sql.current_schema())))
-        suffix = "" if ours == "public" else f"_{zlib.crc32(str(ours).encode()):08x}"
-        return self.database.glance(self.jobs_schema) or f"{self.tables.prefix}jobs{suffix}"
+
+        def work(transaction: Transaction) -> str:
+            (connection := transaction.flushed()).execute(SETTING_UP)
+            ours = self.tables.schema or connection.scalar(select(sql.current_schema()))
+            suffix = "" if ours == "public" else f"_{zlib.crc32(str(ours).encode()):08x}"
+            schema = self.jobs_schema(connection) or f"{self.tables.prefix}jobs{suffix}"
+            if not inspect(connection).has_schema(schema):  # DBOS would make it too, but fail with a traceback
+                connection.execute(CreateSchema(schema))
+            return schema
+
+        return self.database.write_alone([], work)
 
     def announce(self, schema: str) -> None:
         settings = engines.upsert(self.database.engine, self.tables.settings)

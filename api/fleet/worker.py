@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from contextvars import Context
-from threading import Event, current_thread, main_thread
+from threading import Event, Thread, current_thread, main_thread
 from typing import TYPE_CHECKING, Any
 
 from teamgraph.blocking import Job
@@ -119,20 +119,20 @@ def _heartbeat(queue: Queue, target: str | None, seconds: float) -> Iterator[Eve
 
     queue.workers.beat(queue.name, target, seconds)
     steady.set()
-    with ThreadPoolExecutor(1, "teamgraph-heartbeat") as thread:
-        thread.submit(keep_beating)
-        try:
-            yield steady
-        finally:
-            ended.set()
-    with suppress(StorageError):
-        queue.workers.leave()
+    (thread := Thread(target=keep_beating, name="teamgraph-heartbeat", daemon=True)).start()
+    try:
+        yield steady
+    finally:
+        ended.set()
+        thread.join()
+        with suppress(StorageError):
+            queue.workers.leave()
 
 
 @contextmanager
 def _taking_jobs(turns: Turns, concurrency: int) -> Iterator[str]:
     queue, runner = turns.queue, turns.runner
-    schema, engine = queue.workers.choose_jobs_schema(), queue.workers.engine_for_jobs(runner.lease_seconds)
+    schema, engine = queue.workers.make_jobs_schema(), queue.workers.engine_for_jobs(runner.lease_seconds)
     DBOS(
         config={
             "name": APPLICATION,
