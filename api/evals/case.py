@@ -49,7 +49,8 @@ class Case:
             check_name(self.user, "A user")
         if self.trajectory is not None:
             parse(self.trajectory)
-        if isinstance(self.expected, str) and not self.expected.strip():
+        given = self.expected.strip() if isinstance(self.expected, str) else self.expected
+        if isinstance(given, str | dict) and not given:
             raise InvalidInput("`expected` is empty, so any answer would pass. Leave it out.")
         if self.status not in ENDINGS:
             raise InvalidInput(f"{self.status!r:.60} is not a status to expect. Choose from: {choices(ENDINGS)}.")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
+from unicodedata import normalize
 
 from pydantic import BaseModel, Field
 
@@ -17,6 +18,11 @@ from teamgraph.nodes.prompts import as_text
 from teamgraph.state.errors import SetupError, explain
 
 Check: TypeAlias = "Callable[[Trial], Any] | Judge"
+
+_LETTER = r"[^\W_\u0e00-\u1dff\u2e80-\U0010ffff]"
+"""Or digit, of the scripts that put spaces between words."""
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2212", "''\"\"--")
+_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(,\d{3})+(?!,?\d)")
 
 RESULT_CHARS = 4_000
 JUDGE = """You grade the work of a team of agents. It passes only if it meets all of these criteria:
@@ -95,7 +101,7 @@ def expectations(trial: Trial, *, alone: bool) -> list[Verdict]:
 
 def _meets(answer: Any, expected: Any) -> bool:
     if isinstance(answer, str) and isinstance(expected, list | tuple):
-        return all(_meets(answer, item) for item in expected)
+        return bool(expected) and all(_meets(answer, item) for item in expected)
     if isinstance(expected, str) or (isinstance(answer, str) and isinstance(expected, int | float)):
         phrase = expected if isinstance(expected, str) else str(expected).removesuffix(".0")
         return any(_mentions(text, phrase) for text in _texts(as_json(answer)))
@@ -110,11 +116,19 @@ def _texts(value: Any) -> list[str]:
 
 
 def _mentions(text: str, phrase: str) -> bool:
-    """As whole words and whole numbers, whatever the letter case and the spacing: 42 is in neither 420 nor 42.5."""
-    phrase = " ".join(phrase.casefold().split())
-    before, after = r"(?<![0-9a-z])" * phrase[:1].isalnum(), r"(?![0-9a-z])" * phrase[-1:].isalnum()
-    if phrase[:1].isdigit():
+    """As whole words and whole numbers: 42 is in neither 420 nor 42.5."""
+    if not (phrase := _plain(phrase)):
+        return False
+    before = rf"(?<!{_LETTER})" if re.match(_LETTER, phrase[0]) else ""
+    after = rf"(?!{_LETTER})" if re.match(_LETTER, phrase[-1]) else ""
+    if phrase[0].isdigit():  # not the end of a decimal, nor negative
         before += r"(?<!\d[.,])(?<!^-)(?<![^\w]-)"
-    if phrase[-1:].isdigit():
+    if phrase[-1].isdigit():  # zeros may follow the point, and no other digits
         after = (r"0*" if re.search(r"\.\d+$", phrase) else r"(\.0+)?") + after + r"(?![.,]\d)"
-    return bool(re.search(before + re.escape(phrase) + after, " ".join(text.casefold().split())))
+    return bool(re.search(before + re.escape(phrase) + after, _plain(text)))
+
+
+def _plain(text: str) -> str:
+    """Without what models vary at will: letter case, spacing, typography and commas between thousands."""
+    text = " ".join(normalize("NFKC", text).casefold().translate(_TYPOGRAPHY).split())
+    return _THOUSANDS.sub(lambda number: number[0].replace(",", ""), text)

@@ -1,48 +1,26 @@
 """`evaluate` and `compare`: every case, so many times, for each team."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from itertools import product
-from typing import Any, TypedDict, Unpack
+from typing import Unpack
 
 from teamgraph.blocking import Job
+from teamgraph.checkpoints import SQLCheckpointer
 from teamgraph.evals import records
-from teamgraph.evals.bench import Bench, Plan
+from teamgraph.evals.bench import Bench
 from teamgraph.evals.case import Case
-from teamgraph.evals.checks import Check
 from teamgraph.evals.comparison import Comparison
 from teamgraph.evals.files import Source, read_cases
-from teamgraph.evals.playing import OnPending
+from teamgraph.evals.options import Options, Plan
 from teamgraph.evals.report import Report
 from teamgraph.evals.teams import AnyTeam, single_agent
-from teamgraph.evals.trial import Trial
-from teamgraph.nodes.agent import ModelChoice
+from teamgraph.evals.trial import Trial, total
 from teamgraph.nodes.functions import call_function
-from teamgraph.state.errors import SetupError, choices
+from teamgraph.state.errors import SetupError, TeamError, choices
 from teamgraph.team import Team
 
 MOST_TRIALS = 100_000
-
-
-class Options(TypedDict, total=False):
-    checks: Sequence[Check]
-    """`Judge`s, and functions of the `Trial` that return True. All must pass, as must the case's expectations."""
-    repeats: int
-    """Trials of each case. Default: 1."""
-    concurrency: int
-    """Trials at once. Default: 8."""
-    deps: Callable[[Case], Any]
-    """Makes each trial's own `deps`."""
-    on_pending: OnPending
-    """Answers what a run waits for. By default nothing is approved, and the trial ends there."""
-    simulator: ModelChoice
-    """The model that plays personas. Default: the team's."""
-    turns: int
-    """The most messages of a simulated user in one conversation. Default: 10."""
-    reuse: bool
-    """Also take unchanged trials from evaluations that ended. Those of an interrupted one are always taken."""
-    on_trial: Callable[[Trial], Any]
-    """Is given each trial as it ends."""
 
 
 def evaluate(team: AnyTeam, cases: Source, **options: Unpack[Options]) -> Report:
@@ -73,30 +51,57 @@ async def _reports(teams: Mapping[str, AnyTeam], source: Source, options: Option
         raise SetupError(f"There is no option {choices(unknown)}. Choose from: {choices(Options.__annotations__)}.")
     plan, cases = Plan(**options), read_cases(source)
     _refuse_unfit(teams, cases, plan)
-    benches = {name: Bench(name, team, cases, plan) for name, team in teams.items()}
+    db = plan.db if isinstance(plan.db, SQLCheckpointer) else SQLCheckpointer(plan.db)
+    benches = {name: Bench(name, team, cases, plan, db) for name, team in teams.items()}
+    try:
+        done = await _trials(benches, cases, plan)
+    except BaseException:
+        for bench in benches.values():
+            bench.watched.interrupted()
+        raise
+    for bench in benches.values():
+        await records.mark_reported(bench.team, bench.finished)
+    repeats = range(1, plan.repeats + 1)
+    return [Report(name, [done[name, case.id, repeat] for case in cases for repeat in repeats]) for name in benches]
+
+
+async def _trials(benches: Mapping[str, Bench], cases: Sequence[Case], plan: Plan) -> dict[tuple[str, str, int], Trial]:
     # The teams take turns, so that a provider's slow hour falls on all of them.
     waiting = product(range(1, plan.repeats + 1), cases, benches)
     done: dict[tuple[str, str, int], Trial] = {}
 
+    def reached() -> str | None:
+        return plan.reached(total(bench.spent for bench in benches.values()))
+
     async def work() -> None:
         for repeat, case, name in waiting:
+            if reached():
+                return
             trial = done[name, case.id, repeat] = await benches[name].trial(case, repeat)
             if plan.on_trial:
                 await call_function(plan.on_trial, trial)
 
-    workers = [asyncio.create_task(work()) for _ in range(plan.concurrency)]
+    await _side_by_side(work, plan.concurrency)
+    if len(done) < (count := plan.repeats * len(cases) * len(benches)):
+        raise TeamError(
+            f"The evaluation reached {reached()} after {len(done):,} of {count:,} trials. They are kept: "
+            "the same call goes on from there, and may spend that much again."
+        )
+    return done
+
+
+async def _side_by_side(work: Callable[[], Coroutine[None, None, None]], count: int) -> None:
+    """As a `TaskGroup` does, but the first error is raised as it is, outside any group."""
+    workers = [asyncio.create_task(work()) for _ in range(count)]
     try:
         await asyncio.wait(workers, return_when=asyncio.FIRST_EXCEPTION)
     finally:
         for worker in workers:
             worker.cancel()
-        outcomes = await asyncio.gather(*workers, return_exceptions=True)
-    if errors := [outcome for outcome in outcomes if isinstance(outcome, Exception)]:
-        raise errors[0]
-    for bench in benches.values():
-        await records.mark_reported(bench.team, bench.finished)
-    repeats = range(1, plan.repeats + 1)
-    return [Report(name, [done[name, case.id, repeat] for case in cases for repeat in repeats]) for name in benches]
+        await asyncio.gather(*workers, return_exceptions=True)
+    for worker in workers:
+        if not worker.cancelled():
+            worker.result()
 
 
 def _refuse_unfit(teams: Mapping[str, AnyTeam], cases: Sequence[Case], plan: Plan) -> None:

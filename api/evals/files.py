@@ -43,7 +43,7 @@ def read_cases(source: Source) -> list[Case]:
             if case.id and places.setdefault(case.id, where) != where:
                 raise InvalidInput(f"The id {case.id!r} is used already ({places[case.id]}).")
     if not cases:
-        raise InvalidInput(f"There are no cases in {source!r:.200}.")
+        raise InvalidInput(f"There are no cases in {source!s:.200}.")
     return named(cases)
 
 

@@ -1,19 +1,20 @@
 """A digest of a team, a case or a check that is the same in any process, and changes when they do.
 
-It follows the user's code to the functions, classes and data that it names. It does not enter libraries.
+It follows the user's code to the functions, classes and data that it names. Of a library, it notes only when it
+was installed.
 """
 
 import inspect
 import re
 import sys
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Mapping
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import partial
 from hashlib import sha256
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from string import Template
 from types import BuiltinFunctionType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, get_args, get_origin
@@ -29,8 +30,35 @@ from teamgraph.evals.teams import parts
 from teamgraph.team import Team
 
 _SCALARS = str, bytes, int, float, type(None), Decimal, Enum, PurePath, date, time, timedelta, UUID, range
-_DESCRIPTIONS = tuple(f"teamgraph.{folder}." for folder in ("apps", "evals", "graphs", "nodes", "state", "testing"))
-"""Our own objects that say what a team does, as against a saver, which only holds connections and caches."""
+_CONNECTIONS = "teamgraph.checkpoints.", "teamgraph.mcp.connections.Connection"
+_resumed_as: dict[str, dict[str, list[str]]] = {}
+"""By the fingerprint of what an interrupted evaluation left behind: the digests that it began with."""
+
+
+class Watched:
+    """The digests of what an evaluation depends on, by group.
+
+    Tools and checks may change the data that they name, which is no change of the team. So if all is as an
+    interrupted evaluation in this process left it, the digests are those that it began with.
+    """
+
+    def __init__(self, **groups: Iterable[Any]) -> None:
+        self._groups = groups
+        self.digests = _resumed_as.pop(fingerprint(now := self._now()), now)
+
+    def interrupted(self) -> None:
+        _resumed_as[fingerprint(self._now())] = self.digests
+
+    def _now(self) -> dict[str, list[str]]:
+        return {name: list(_numbered(map(fingerprint, values))) for name, values in self._groups.items()}
+
+
+def _numbered(digests: Iterable[str]) -> Iterable[str]:
+    """Two values may look alike, as a library's callables do."""
+    seen = Counter[str]()
+    for digest in digests:
+        seen[digest] += 1
+        yield f"{digest}-{seen[digest]}"
 
 
 def fingerprint(*values: Any) -> str:
@@ -62,8 +90,8 @@ def _contents(value: Any) -> Iterable[Any]:
         case Engine():
             return [str(value.url)]
         case Team():
-            roster, options = parts(value)
-            return roster.entry, roster.members, options
+            team = parts(value)
+            return team.roster.entry, team.roster.members, team.options, [model.chat for model in team.models]
         case Pregel():
             wiring = [getattr(getattr(value, "builder", None), name, None) for name in ("edges", "branches")]
             return {name: node.bound for name, node in value.nodes.items()}, wiring
@@ -79,7 +107,9 @@ def _contents(value: Any) -> Iterable[Any]:
             return [value.fget]
         case re.Pattern():
             return value.pattern, value.flags
-        case ModuleType() | BuiltinFunctionType():
+        case ModuleType():
+            return value.__name__, _installed_at(value.__name__)
+        case BuiltinFunctionType():
             return [value.__name__]
         case FieldInfo():
             return value.annotation, value.default, value.default_factory, value.description, value.metadata
@@ -91,7 +121,12 @@ def _contents(value: Any) -> Iterable[Any]:
 
 
 def _of_function(function: FunctionType) -> Iterable[Any]:
-    yield from (function.__qualname__, function.__defaults__, function.__kwdefaults__)
+    yield from (
+        function.__qualname__,
+        function.__defaults__,
+        function.__kwdefaults__,
+        _installed_at(function.__module__),
+    )
     for cell in function.__closure__ or ():
         try:
             yield cell.cell_contents
@@ -114,7 +149,7 @@ def _names(code: CodeType) -> set[str]:
 
 
 def _of_class(cls: type) -> Iterable[Any]:
-    yield cls.__qualname__
+    yield from (cls.__qualname__, _installed_at(cls.__module__))
     if not _is_library(cls.__module__):
         yield from (cls.__bases__, cls.__doc__, cls.model_fields if issubclass(cls, BaseModel) else None)
         yield [(name, item) for name, item in vars(cls).items() if name[:2] != "__" or inspect.isfunction(item)]
@@ -127,16 +162,27 @@ def _of_object(value: Any) -> Iterable[Any]:
         yield fields["_lines"]
     elif isinstance(value, BaseModel):
         yield from value
-    elif isinstance(value, Runnable) or cls.__module__.startswith(_DESCRIPTIONS) or not _is_library(cls.__module__):
+    elif isinstance(value, Runnable) or _is_description(cls) or not _is_library(cls.__module__):
         yield from fields.items()
         yield from (getattr(value, name, None) for name in getattr(cls, "__slots__", ()))
     else:  # a cached function or a static method leads back to the user's code
         yield fields.get("__wrapped__") or (value.__func__ if isinstance(value, staticmethod | classmethod) else None)
 
 
+def _is_description(cls: type) -> bool:
+    """Our own objects say what a team does, except those that hold only connections and caches."""
+    name = f"{cls.__module__}.{cls.__name__}"
+    return name.startswith("teamgraph.") and not name.startswith(_CONNECTIONS)
+
+
 def _is_library(module: str | None) -> bool:
-    if module == "__main__":
-        return False
-    package, file = (module or "").partition(".")[0], getattr(sys.modules.get(module or ""), "__file__", None)
-    is_installed = bool(re.search(r"[/\\](site|dist)-packages[/\\]", file or ""))
-    return package == "teamgraph" or package in sys.stdlib_module_names or is_installed
+    package = (module or "").partition(".")[0]
+    return package == "teamgraph" or package in sys.stdlib_module_names or _installed_at(module) is not None
+
+
+def _installed_at(module: str | None) -> float | None:
+    """The user's own package may be installed too, and its new version must not pass for the old."""
+    file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
+    if module != "__main__" and re.search(r"[/\\](site|dist)-packages[/\\]", file) and Path(file).exists():
+        return Path(file).stat().st_mtime
+    return None

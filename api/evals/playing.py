@@ -57,7 +57,7 @@ class Play:
                     break
 
     async def withdraw(self) -> None:
-        """Nobody must find a trial's approval among the real ones, and grant it."""
+        """The tools are real, so nobody must come upon a trial's approval and grant it."""
         with suppress(UnknownThread):
             await asyncio.to_thread(self.team.cancel, self.threads[-1])
 

@@ -31,6 +31,8 @@ class Record:
     verdicts: dict[str, Verdict] = field(default_factory=dict)
     """By the fingerprint of the check."""
     judge_usage: Usage = field(default_factory=Usage)
+    spoilt: bool = False
+    """By an outage. It counts in this report, but is not stored, so a resume plays it again."""
 
 
 async def load(team: AnyTeam, key: str, *, reported: bool) -> Record | None:
@@ -46,6 +48,8 @@ async def load(team: AnyTeam, key: str, *, reported: bool) -> Record | None:
 
 
 async def save(team: AnyTeam, key: str, record: Record) -> None:
+    if record.spoilt:
+        return
     value = vars(record) | {name: vars(getattr(record, name)) | {"by_agent": {}} for name in _USAGES}
     value["verdicts"] = {check: [v.check, v.passed, v.reason[:REASON_CHARS]] for check, v in record.verdicts.items()}
     thread, shelf = record.threads[0], Shelf(team.checkpointer.database)

@@ -2,11 +2,12 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property
+from math import nan
 from pathlib import Path
 
 from teamgraph.evals import files, statistics
@@ -15,6 +16,8 @@ from teamgraph.evals.statistics import Score
 from teamgraph.evals.trial import Trial, total
 from teamgraph.state.errors import InvalidInput, choices
 from teamgraph.state.records import Usage
+
+ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, repr=False)
@@ -112,17 +115,16 @@ class Report(Shown):
         if wrong := [rate for rate in (success, pass_k, tolerance) if rate is not None and not 0 <= rate <= 1]:
             raise InvalidInput(f"A rate is from 0 to 1, not {wrong[0]!r}.")
         problems = [f"{self.unscored} of the trials could not be scored."] if self.unscored else []
-        least = ("success", self.success, success), (f"pass^{self.repeats}", self.pass_k(self.repeats), pass_k)
-        most = ("tokens per task", self.tokens, tokens), ("cost per task", self.cost, cost)
-        for sign, bounds in (-1, least), (1, (*most, ("p99 latency", self.latency(99), p99))):
-            for what, value, bound in bounds:
-                if bound is not None and (value is None or not sign * (float(value) - float(bound)) < 1e-12):
-                    shown = "unknown" if value is None else f"{float(value):g}"
-                    problems.append(f"{what} is {shown}, and must be at {'most' if sign > 0 else 'least'} {bound}.")
+        problems += [
+            *_missed("success", self.success, least=success),
+            *_missed(f"pass^{self.repeats}", self.pass_k(self.repeats), least=pass_k),
+            *_missed("tokens per task", self.tokens, most=tokens),
+            *_missed("cost per task", self.cost, most=cost),
+            *_missed("p99 latency", self.latency(99), most=p99),
+        ]
         if baseline is not None:
-            problems += self._regression(
-                baseline.scores if isinstance(baseline, Report) else self._read(baseline), tolerance
-            )
+            before = baseline.scores if isinstance(baseline, Report) else self._read(baseline)
+            problems += self._regression(before, tolerance)
         if problems:
             raise AssertionError("\n".join([*problems, "", str(self)]))
 
@@ -136,16 +138,14 @@ class Report(Shown):
     def _regression(self, before: Mapping[str, Score], tolerance: float) -> list[str]:
         if not (changes := differences(self.scores, before)):
             return ["The baseline has none of the cases that were scored."]
-        if (drop := -sum(changes.values()) / len(changes)) <= tolerance + 1e-12:
+        if (drop := -sum(changes.values()) / len(changes)) <= tolerance + ROUNDING:
             return []
         chance, worse = statistics.p_value(list(changes.values())), (id for id in changes if changes[id] < 0)
         return [f"success is {drop * 100.0:.1f} points below the baseline (p = {chance:.2g}). Worse: {choices(worse)}."]
 
     def _read(self, path: str | os.PathLike[str]) -> dict[str, Score]:
-        ids, results = (
-            {as_cell(id).strip().replace("\r\n", "\n"): id for id in self.scores},
-            list[tuple[str, bool | None]](),
-        )
+        ids = {as_cell(id).strip().replace("\r\n", "\n"): id for id in self.scores}
+        results: list[tuple[str, bool | None]] = []
         rows = list(files.rows(Path(path), "passed"))
         several = len({row.get("team") for _, row in rows}) > 1
         for where, row in rows:
@@ -159,6 +159,18 @@ class Report(Shown):
 def differences(scores: Mapping[str, Score], reference: Mapping[str, Score]) -> dict[str, Fraction]:
     """In the rate of each case that both have."""
     return {id: score.rate - reference[id].rate for id, score in scores.items() if id in reference}
+
+
+def _missed(
+    what: str, value: Decimal | float | None, *, least: float | None = None, most: Decimal | float | None = None
+) -> Iterator[str]:
+    """An unknown value meets no bound."""
+    number = nan if value is None else float(value)
+    shown = "unknown" if value is None else f"{number:g}"
+    if least is not None and not number >= least - ROUNDING:
+        yield f"{what} is {shown}, and must be at least {least}."
+    if most is not None and not number <= float(most) + ROUNDING:
+        yield f"{what} is {shown}, and must be at most {most}."
 
 
 def _scores(results: list[tuple[str, bool | None]]) -> dict[str, Score]:

@@ -29,11 +29,8 @@ def success(scores: Sequence[Score]) -> float:
 
 
 def interval(scores: Sequence[Score]) -> tuple[float, float]:
-    """Wilson's interval, at the number of independent trials that would vary as much as these cases do."""
-    rate, cases = success(scores), len(scores)
-    # A sample often misses the rare case that always fails, so one case at the far end is added to the spread.
-    spread = sum((score.passes / score.trials - rate) ** 2 for score in scores) + max(rate, 1 - rate) ** 2
-    size = max(cases, min(rate * (1 - rate) * cases**2 / spread, sum(score.trials for score in scores)))
+    """Wilson's interval, with each case as one observation: its rate varies no more than a single trial would."""
+    rate, size = success(scores), len(scores)
     centre, half = rate + Z**2 / (2 * size), Z * sqrt(rate * (1 - rate) / size + Z**2 / (4 * size**2))
     low, high = ((centre + sign * half) / (1 + Z**2 / size) for sign in (-1, 1))
     return low if rate > 0 else 0.0, high if rate < 1 else 1.0

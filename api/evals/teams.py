@@ -7,14 +7,20 @@ from typing import Any, NamedTuple, TypeAlias
 
 from pydantic import BaseModel
 
+from teamgraph.checkpoints import SQLCheckpointer, SQLStore
+from teamgraph.checkpoints.items import Stored
 from teamgraph.checkpoints.lease import Lease
 from teamgraph.checkpoints.memories import Memories
+from teamgraph.checkpoints.scopes import Owner
+from teamgraph.graphs.conversation import build
 from teamgraph.graphs.roster import Roster
 from teamgraph.nodes.agent import Agent
 from teamgraph.nodes.functions import call_function
+from teamgraph.nodes.models import Model
 from teamgraph.nodes.names import made_usable
 from teamgraph.nodes.remembering import Remembering
 from teamgraph.nodes.tools import Tool
+from teamgraph.snapshots import Snapshots
 from teamgraph.state.errors import SetupError
 from teamgraph.team import Team
 
@@ -32,29 +38,56 @@ class Parts(NamedTuple):
     options: dict[str, Any]
     """The team's keyword arguments that bear on what it does."""
 
+    @property
+    def models(self) -> list[Model]:
+        return [model for role in self.roster.roles.values() for model in role.models]
+
 
 def parts(team: AnyTeam) -> Parts:
-    crew, models = team._crew, team._models
-    options: dict[str, Any] = {"model": models._default, "prices": models._prices, "limits": team._runner.limits}
-    options |= {"state": crew.schema.model, "guardrails": crew.guardrails, "app": crew.remembering.app}
-    return Parts(team._roster, options | {"deps_type": team._deps_type})
+    crew, models, vectors = team._crew, team._models, team.store._vectors
+    options = {
+        "model": models._default,
+        "prices": models._prices,
+        "limits": team._runner.limits,
+        "state": crew.schema.model,
+        "guardrails": crew.guardrails,
+        "deps_type": team._deps_type,
+        "app": crew.remembering.app,
+        "embeddings": vectors and vectors._embeddings,
+    }
+    return Parts(team._roster, options)
 
 
-def isolated(team: AnyTeam) -> AnyTeam:
-    """The same team, except that a user's memories are kept apart for each trial."""
-    usual = team._crew.remembering
-    return _remembering(team, _ByTrial(usual.store, usual.app, usual.settings))
+def shared_memories(team: AnyTeam) -> list[Stored]:
+    """The application's own, which every run reads."""
+    namespace = Owner(None, None, parts(team).options["app"], None).namespace
+    return team.store.database.read(lambda connection: team.store.items.listing(connection, namespace))
 
 
-def _remembering(team: AnyTeam, remembering: Remembering) -> AnyTeam:
-    twin = copy(team)
-    twin.store, twin._crew = remembering.store, replace(team._crew, remembering=remembering)
-    twin._runner = replace(team._runner, crew=twin._crew)
+def isolated(team: AnyTeam, db: SQLCheckpointer, app: str) -> AnyTeam:
+    """The same team on another database, where its application's memories are copied to those of `app`."""
+    if team.checkpointer.database._cipher and not db.database._cipher:
+        raise SetupError(
+            "The team's database is encrypted, so its trials must be: pass db=SQLCheckpointer(url, key=...)."
+        )
+    (roster, options), twin = parts(team), copy(team)
+    db.database.codec.classes.declare(options["state"])
+    twin.checkpointer, twin.store = db, SQLStore(db, embeddings=options["embeddings"])
+    remembering = _ByTrial(twin.store, app, roster.memories)
+    twin.graph, twin._crew = build(roster, team._crew.schema, db, options["guardrails"], remembering)
+    twin._snapshots = Snapshots(roster, twin._crew, twin.graph)
+    twin._runner = replace(team._runner, snapshots=twin._snapshots, crew=twin._crew, graph=twin.graph, running=set())
+    if (memories := shared_memories(team)) and not shared_memories(twin):
+        home, items = Owner(None, None, app, None).namespace, twin.store.items
+        copies = twin.store.embedded([replace(item, namespace=(*home, item.namespace[-1])) for item in memories])
+        db.database.write_alone((), lambda transaction: items.put(transaction.flushed(), list(map(items.row, copies))))
     return twin
 
 
 @dataclass(frozen=True)
 class _ByTrial(Remembering):
+    """Keeps a user's memories apart for each trial."""
+
     def in_run(self, lease: Lease, agent: str) -> Memories:
         usual, first_thread = super().in_run(lease, agent), lease.thread.partition("+")[0]
         if (owner := usual._owner).thread or owner.user == first_thread:  # they are this trial's alone already
@@ -100,10 +133,7 @@ def single_agent(team: AnyTeam) -> AnyTeam:
         output=output if isinstance(output, type) and issubclass(output, BaseModel) else None,
         memory=next((agent.memory for agent in agents if agent.memory), None),
     )
-    solo = Team(agent, db=team.checkpointer, **options)
-    return _remembering(
-        solo, Remembering(team.store, options["app"], parts(solo).roster.memories)
-    )  # for its embeddings
+    return Team(agent, db=team.checkpointer, **options)
 
 
 def _all_tools(agents: list[Agent[Any]], functions: list[Tool[..., Any]]) -> list[Tool[..., Any]]:

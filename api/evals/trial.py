@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from teamgraph.checkpoints import SQLCheckpointer
 from teamgraph.evals.case import Case
 from teamgraph.evals.trajectories import Step
+from teamgraph.nodes.prompts import as_text
 from teamgraph.run import Run
 from teamgraph.state.outcomes import Turn
 from teamgraph.state.records import Status, Usage
-from teamgraph.traces.data import ModelCall, Trace
+from teamgraph.traces import ModelCall, Trace, read_trace
 
 
 class Verdict(NamedTuple):
@@ -27,8 +29,9 @@ class Trial:
 
     case: Case
     repeat: int
+    db: SQLCheckpointer
     threads: Sequence[str]
-    """One for each conversation, to pass to `team.trace`."""
+    """In `db`, one for each conversation."""
     status: Status
     run: Run[Any, Any] | None
     """The last run, with the state and the workers' results. None if a simulated user never spoke."""
@@ -61,6 +64,10 @@ class Trial:
         """What kept it from passing."""
         return "\n".join(f"{v.check}: {v.reason}" for v in self.verdicts if not v.passed)
 
+    def trace(self, conversation: int = -1) -> Trace:
+        """All that happened in it. Only a simulated user has more than one conversation."""
+        return read_trace(self.db, self.threads[conversation])
+
     def __repr__(self) -> str:
         return f"Trial({self.case.id!r}, repeat={self.repeat}, passed={self.passed})"
 
@@ -77,6 +84,15 @@ def total(usages: Iterable[Usage]) -> Usage:
         estimated=any(usage.estimated for usage in usages),
         by_agent={agent: total(u.by_agent[agent] for u in usages if agent in u.by_agent) for agent in agents},
     )
+
+
+def transcript_of(traces: Iterable[Trace]) -> list[Turn]:
+    turns = []
+    for run in (run for trace in traces for run in trace.runs):
+        turns.append(Turn("user", run.input))
+        if run.status == "done":
+            turns.append(Turn("team", as_text(run.output)))
+    return turns
 
 
 def errors_of(traces: Iterable[Trace]) -> Counter[str]:

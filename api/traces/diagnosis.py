@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from pprint import saferepr
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ IGNORED_INPUT = "FM-2.5 Ignored other agent's input"
 PING_PONG_AT = 2
 """Handoffs that repeat an earlier one. With two agents, that is the second round trip."""
 STALL_AT = 4
-SHARED_READS = {"read_artifact", "read_board", "search_log", "collect_task", "cancel_task"}
+SHARED_READS = {"read_artifact", "read_board", "search_log", "recall", "collect_task", "cancel_task"}
 """The runtime's own tools, which every worker is meant to call."""
 
 
@@ -94,14 +95,20 @@ def _duplicate_work(trace: Trace) -> Iterator[Finding]:
             # A second payment has a receipt of its own, so an effect counts whatever it returned.
             same[call.run, step.tool, step.args, "" if call.effect and call.args else step.result].append(call)
     for calls in same.values():
-        workers = {call.task: tasks[call.task or ""] for call in calls}.values()
-        askers = [task.asked_by for task in workers if task.asked_by]
+        workers = list({call.task: tasks[call.task or ""] for call in calls}.values())
         agents = dict.fromkeys(task.agent for task in workers)
-        # One worker's tasks count only if one reply gave them: a later round may well look again.
-        if len(agents) > 1 or len(askers) > len(set(askers)):
+        # One worker's later round may well look again.
+        if len(agents) > 1 or _given_together(workers):
             text = f"{len(workers)} tasks, of {choices(agents)}, each called {calls[0].tool} with the same arguments"
             text += ". The tool may have side effects." if calls[0].effect else ", and got the same result."
             yield Finding("duplicate_work", STEP_REPETITION, text, calls[-1].agent, _ids(calls))
+
+
+def _given_together(tasks: list[Task]) -> bool:
+    """Whether one reply gave two of them, or two ran at the same time, as those of a `Map` do."""
+    askers = [task.asked_by for task in tasks if task.asked_by]
+    in_order = sorted(tasks, key=lambda task: task.at)
+    return len(askers) > len(set(askers)) or any(later.at < task.end for task, later in pairwise(in_order))
 
 
 def _unused_results(trace: Trace) -> Iterator[Finding]:

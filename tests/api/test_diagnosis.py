@@ -1,5 +1,6 @@
 """Each rule, on the trace of a real run with a scripted model, beside a healthy run that looks like it."""
 
+import asyncio
 from dataclasses import replace
 from itertools import count
 from random import Random
@@ -10,6 +11,7 @@ from guarantees.test_real_conversations import DATA, Recording
 
 from support.talk import scripted, then
 from teamgraph import Agent, Delegation, Handoff, Limits, Team, events, tool, views
+from teamgraph.graphs import Map, Pipeline
 from teamgraph.testing import Reply, ScriptedModel, call
 from teamgraph.traces import ToolCall
 from teamgraph.traces.diagnosis import diagnose
@@ -112,6 +114,22 @@ def test_ping_pong_needs_handoffs_with_no_work_between():
 def test_two_workers_that_make_the_same_call(second, expected):
     lead = Agent("lead", workers=[worker("x", *searches("a")), worker("y", *searches(second))])
     assert rules(lead, [call("delegate_to_x", task="One"), call("delegate_to_y", task="Two")], "Done.") == expected
+
+
+def test_one_workers_tasks_count_if_they_ran_together_and_not_in_rounds():
+    together = asyncio.Barrier(2)
+
+    async def fetch(page: str) -> str:
+        await together.wait()
+        return "text"
+
+    def pages(text: str) -> list[str]:
+        return ["one", "two"]
+
+    reader = worker("reader", then(call("fetch", page="index"), "Read."), tools=[fetch])
+    assert rules(Pipeline(pages, Map(reader))) == ["duplicate_work"]
+    lead = Agent("lead", workers=[worker("w", then(call("search", query="a"), "Nothing."))])
+    assert rules(lead, call("delegate_to_w", task="One"), call("delegate_to_w", task="Two"), "Done.") == []
 
 
 def test_a_payment_made_twice_counts_although_its_receipts_differ():

@@ -9,19 +9,20 @@ import pytest
 from pydantic import BaseModel
 
 from support.evaluated import PRICES, by_rule, desk, lookup, refund
-from teamgraph import Agent, Context, InvalidInput, Memory, SetupError, Team, approve, ask_user, tool
+from teamgraph import Agent, Context, InvalidInput, Memory, SetupError, Team, TeamError, approve, ask_user, tool
+from teamgraph.checkpoints import SQLCheckpointer
 from teamgraph.evals import Case, Judge, aevaluate, compare, evaluate, single_agent
 from teamgraph.evals.checks import expectations
 from teamgraph.graphs import Pipeline
 from teamgraph.testing import Fault, Reply, ScriptedModel, call
 
 
-def test_the_report_counts_what_the_model_was_asked(db_url):
+def test_the_report_counts_what_the_model_was_asked(db_url, sqlite_url):
     model = ScriptedModel(by_rule)
     cases = [Case("lookup 7", "shipped"), Case("lookup 404", "shipped", id="lost")]
-    report = evaluate(team := desk(db_url, model), cases, repeats=2)
+    report = evaluate(team := desk(sqlite_url + "-real", model), cases, repeats=2, db=db_url)
     assert (report.usage.calls, report.usage.tokens) == (model.script.calls, 1_200)
-    assert team.trace(report.trials[0].threads[0]).usage == report.trials[0].usage
+    assert (report.trials[0].trace().usage, team.threads()) == (report.trials[0].usage, [])
     assert re.sub(r"[\d.]+ s\n", "_ s\n", str(report)) == (
         "                   team\n"
         "cases x repeats    2 x 2\n"
@@ -55,6 +56,13 @@ class Answer(BaseModel):
         ("Order A-42", "42", True),
         ("已经发货了", "发货", True),
         *((text, "42", False) for text in ("420", "42.5", "1.42", "It is -42", "42,000")),
+        ("That is $1,200.50.", 1200.5, True),
+        ("It is 1200", "1,200", True),
+        ("Items 1,2,300", 2300, False),
+        ("I can\u2019t.", "can't", True),
+        ("Die Größe", "gr", False),
+        ("Заказ непринят", "принят", False),
+        ("a and b", [], False),
         ("a and b", ["a", "b"], True),
         ("a and b", ["a", "c"], False),
         (Answer(total=1), {"total": 1}, True),
@@ -137,7 +145,7 @@ def test_nothing_is_approved_by_default_and_nothing_is_left_to_approve(sqlite_ur
     cases = [Case("refund 7", "refunded"), Case("refund 8", status="waiting", trajectory='refund {"order": 8}')]
     report = evaluate(team, cases, deps=lambda case: paid)
     assert report.trials[0].why.startswith("status: waiting, not done: approval of refund. Answer it with on_pending=")
-    assert (report.trials[1].passed, paid, team.checkpointer.pending()) == (True, [], [])
+    assert (report.trials[1].passed, paid, report.trials[0].db.pending()) == (True, [], [])
 
 
 def test_each_trial_has_its_own_deps(sqlite_url):
@@ -184,11 +192,34 @@ def test_a_judge_is_paid_for_and_fails_apart_from_the_team(sqlite_url):
         return Reply(calls=[ruling], usage=(5, 5))
 
     cases = [Case("lookup 7", data={"verdict": verdict}) for verdict in (True, False, None)]
-    report = evaluate(team := desk(sqlite_url), cases, checks=[Judge("Is polite.", model=ScriptedModel(rule))])
+    report = evaluate(desk(sqlite_url), cases, checks=[Judge("Is polite.", model=ScriptedModel(rule))])
     assert [trial.passed for trial in report.trials] == [True, False, None]
     assert (report.success, report.cost, report.errors) == (0.5, Decimal("0.3"), {"triage": 0, "clerk": 0})
     assert "judges, in all      20 tokens, $0.0200" in str(report)
-    assert (report.trials[1].why, len(team.threads())) == ("judge: curt", 3)
+    assert (report.trials[1].why, len(report.trials[1].db.threads())) == ("judge: curt", 3)
+
+
+@pytest.mark.parametrize("budget", [{"total_tokens": 800}, {"total_cost": 0.8}])
+def test_the_budget_counts_judges_and_the_same_call_goes_on(sqlite_url, budget):
+    ruling = Reply(calls=[call("final_answer", reason="fine", passed=True)], usage=(90, 10))
+    team = desk(sqlite_url, model := ScriptedModel(by_rule))
+    options = {"checks": [Judge("Is fine.", model=ScriptedModel(lambda request: ruling))], "concurrency": 1} | budget
+    with pytest.raises(TeamError, match=r"reached total_\w+=[\d.]+ after 2 of 3 trials"):
+        evaluate(team, ["lookup 7"], repeats=3, **options)
+    assert (evaluate(team, ["lookup 7"], repeats=3, **options).success, model.script.calls) == (1, 9)
+
+
+def test_the_trials_of_an_encrypted_team_are_not_stored_in_the_clear(sqlite_url):
+    with pytest.raises(SetupError, match="database is encrypted"):
+        evaluate(desk(SQLCheckpointer(sqlite_url, key="k" * 32)), [Case("lookup 7", "shipped")])
+
+
+def test_what_a_check_raises_to_end_a_test_comes_through(sqlite_url):
+    async def check(trial):
+        pytest.fail("no good")
+
+    with pytest.raises(pytest.fail.Exception, match="no good"):
+        evaluate(desk(sqlite_url), ["lookup 7"], checks=[check])
 
 
 def test_a_failed_run_is_a_failed_trial(sqlite_url):
@@ -279,6 +310,8 @@ def test_the_single_agent_of_a_pattern(sqlite_url):
         ("Hi", {}, "Any answer would pass the case 'Hi'"),
         (Case("Hi", "x", state={"tier": 1}), {}, "The case 'Hi': .*tier"),
         (Case("Hi", "x"), {"repeats": 0}, "repeats must be a whole number"),
+        (Case("Hi", "x"), {"total_cost": 0}, "total_cost must be a number above 0"),
+        (Case("Hi", "x"), {"total_cost": 1, "checks": [Judge("Kind", model=ScriptedModel(model_name="new"))]}, "price"),
         (Case("Hi", "x"), {"repeat": 2}, "There is no option 'repeat'"),
         (Case("Hi", "x"), {"deps": []}, "deps must be a function of the case"),
         (Case("Hi", "x"), {"checks": ["polite"]}, "checks must be a list of Judges"),

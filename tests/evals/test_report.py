@@ -21,6 +21,7 @@ HOSTILE = '=HYPERLINK("x");=1 <script>a</script> [red]\x1b[2J $\\frac{$ \ud800'
 TRIAL = Trial(
     case=Case("Hi"),
     repeat=1,
+    db=None,
     threads=["t"],
     status="done",
     run=SimpleNamespace(output="Hello"),
@@ -48,12 +49,11 @@ def report(passes, repeats=1, name="team"):
         ([0] * 5, 1, (0, 0.43448246)),
         ([50] * 4, 50, (0.51010916, 1)),  # four cases are four cases, however often they are repeated
         ([5, 0, 5, 5, 0, 5], 5, (0.29999332, 0.90322859)),
-        ([3, 2, 2, 1, 3, 2, 4, 2, 3, 1, 2, 3], 4, (0.42933248, 0.72262492)),
-        ([5, 4, 4, 2, 5, 1, 3, 5, 4], 5, (0.46670449, 0.89628217)),
-        ([1] * 6, 2, (0.25378160, 0.74621840)),
+        ([3, 4, 4, 3, 2, 2, 4, 1, 3, 2], 4, (0.39677815, 0.89220873)),
+        ([1] * 6, 2, (0.18761630, 0.81238370)),
     ],
 )
-def test_the_interval_is_wilsons_at_the_effective_sample_size(passes, repeats, ends):
+def test_the_interval_is_wilsons_over_the_cases(passes, repeats, ends):
     assert report(passes, repeats).interval == pytest.approx(ends, abs=1e-7)
 
 

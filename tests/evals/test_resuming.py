@@ -1,13 +1,17 @@
 """No finished trial is paid for twice, and none is taken for a team or a case that has changed."""
 
 import asyncio
+import os
 import signal
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from support import evaluated, processes
 from teamgraph import Agent, Team
+from teamgraph.checkpoints import SQLCheckpointer
 from teamgraph.evals import Case, Judge, aevaluate, evaluate
 from teamgraph.evals.fingerprints import fingerprint
 from teamgraph.testing import Fault, Reply, ScriptedModel, call
@@ -28,8 +32,44 @@ def test_a_killed_evaluation_goes_on_in_another_process(sqlite_url):
     with processes.child(evaluated.four_trials, sqlite_url) as process:
         assert processes.exit_code(process) == -signal.SIGKILL
     report = evaluated.four_trials(sqlite_url)
+    assert SQLCheckpointer(sqlite_url).threads() == []
     assert Path("asked").read_text().split() == ["1", "2", "3", "3", "4"]
     assert (reused(report), report.success, report.usage.calls) == ([True, True, False, False], 1, 4)
+
+
+@pytest.mark.parametrize("change", [None, "data", "server"])
+def test_data_that_tools_changed_is_no_change_of_the_team(sqlite_url, monkeypatch, change):
+    def ship() -> str:
+        """Ship."""
+        stock["left"] -= 1
+        return "ok"
+
+    def interrupt(trial):
+        raise RuntimeError("stop")
+
+    def tried(**options):
+        model = ScriptedModel(lambda request: request.last if request.results else call("ship"))
+        team = Team(Agent("clerk", tools=[ship]), model=model, db=sqlite_url)
+        return evaluate(team, CASES, checks=[lambda trial: stock["left"] > 0], concurrency=1, **options)
+
+    stock = {"left": 10}
+    with pytest.raises(RuntimeError, match="stop"):
+        tried(on_trial=interrupt)
+    if change == "data":
+        stock["left"] = 50
+    if change == "server":
+        monkeypatch.delenv("OPENAI_BASE_URL")
+    assert reused(tried()) == [change is None, False]
+
+
+def test_a_new_version_of_an_installed_package_is_a_change(monkeypatch):
+    (file := Path("site-packages/shop.py").absolute()).parent.mkdir()
+    file.touch()
+    monkeypatch.setitem(sys.modules, "shop", SimpleNamespace(__file__=str(file)))
+    exec("def price(): ...", shop := {"__name__": "shop"})
+    before = fingerprint(shop["price"])
+    os.utime(file, (1, 1))
+    assert fingerprint(shop["price"]) != before
 
 
 def test_an_evaluation_that_ended_is_run_afresh_unless_it_is_to_be_reused(sqlite_url):
@@ -64,7 +104,7 @@ async def test_cancelling_leaves_nothing_running(sqlite_url):
         return Reply("Never sent.", delay=600)
 
     team = Team(Agent("clerk"), model=ScriptedModel("ok", hang), db=sqlite_url)
-    evaluation = asyncio.create_task(aevaluate(team, CASES, concurrency=1))
+    evaluation = asyncio.create_task(aevaluate(team, CASES, concurrency=1, db=sqlite_url))
     with pytest.raises(asyncio.CancelledError):
         await evaluation
     assert [thread.status for thread in team.threads()] == ["stopped", "done"]
@@ -88,11 +128,11 @@ def test_only_a_judge_that_failed_is_asked_again(sqlite_url):
 
 def test_what_is_kept_of_a_trial_goes_with_its_thread(sqlite_url):
     team, _ = clerk(sqlite_url)
-    [trial] = evaluate(team, [Case("one", user="ann")], checks=[lambda trial: "private words"]).trials
+    [trial] = evaluate(team, [Case("one", user="ann")], checks=[lambda trial: "private words"], db=sqlite_url).trials
     assert "private words" in str(team.shelf(trial.threads[0]).artifact("evaluation-record").content)
     assert "private words" not in str(team.store.search(()))
     team.erase_user("ann")
-    assert reused(evaluate(team, [trial.case], checks=[lambda trial: True], reuse=True)) == [False]
+    assert reused(evaluate(team, [trial.case], checks=[lambda trial: True], reuse=True, db=sqlite_url)) == [False]
 
 
 MODULE = '''
