@@ -1,9 +1,8 @@
-"""Turns what a caller sends into the graph's input."""
+"""Turns what a caller sends into the state that a run begins from."""
 
 from typing import Any, TypeAlias
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
-from langgraph.types import Overwrite
 
 from teamgraph.nodes import prompts
 from teamgraph.nodes.background import number
@@ -14,7 +13,7 @@ from teamgraph.nodes.replies import calls_of
 from teamgraph.nodes.results import effects_of, finished_stages, merge, result_message
 from teamgraph.nodes.scope import Scope
 from teamgraph.state.errors import InvalidInput
-from teamgraph.state.schema import Values
+from teamgraph.state.schema import OUTPUT, Values
 
 Input: TypeAlias = str | list[str | dict[str, Any]] | HumanMessage
 MAX_INPUT_CHARS = 50_000_000
@@ -38,8 +37,8 @@ def as_message(given: Any) -> HumanMessage:
     return message
 
 
-async def graph_input(scope: Scope, stored: Values) -> Values:
-    """The run's message, after results for whatever calls the run before it left open."""
+async def opening_values(scope: Scope, stored: Values) -> Values:
+    """The state with the run's message, after results for whatever calls the run before it left open."""
     run, record = scope.run, scope.run.lease.run
     message, seeds = record.detail["input"], run.schema.missing(stored)
     closing, updates = await _close_open_calls(scope, stored | seeds)
@@ -48,12 +47,8 @@ async def graph_input(scope: Scope, stored: Values) -> Values:
     messages = [*closing, message]
     if reason := await objection(scope, "input", "".join(message.text), values, values.get("agent", "")):
         messages.append(prompts.note(f"A check of the message above found a problem: {reason}"))
-    changed = {name for update in updates for name in update} | (seeds.keys() if updates else set())
-    fields = {
-        name: Overwrite(values[name]) if name in run.schema.reducers and name not in seeds else values[name]
-        for name in changed
-    }
-    return {"messages": messages, **fields}
+    values.pop(OUTPUT, None)
+    return values | {"messages": [*stored.get("messages", ()), *messages]}
 
 
 async def _close_open_calls(scope: Scope, values: Values) -> tuple[list[BaseMessage], list[Values]]:

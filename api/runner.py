@@ -9,15 +9,14 @@ from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 
 from teamgraph.checkpoints import SQLCheckpointer, admission
 from teamgraph.checkpoints.database import Transaction
 from teamgraph.checkpoints.lease import Lease
 from teamgraph.checkpoints.runs import RunRecord
-from teamgraph.checkpoints.task_saver import FRESH
-from teamgraph.graphs.conversation import Graph
-from teamgraph.inputs import graph_input
+from teamgraph.inputs import opening_values
 from teamgraph.nodes import telemetry
 from teamgraph.nodes.scope import Crew, Running, Scope, TaskFailed
 from teamgraph.nodes.summary import sum_up
@@ -39,7 +38,6 @@ Listener: TypeAlias = Callable[[Event], None] | None
 class Runner:
     snapshots: Snapshots
     crew: Crew
-    graph: Graph
     limits: Limits
     lease_seconds: float
     running: set[Running] = field(default_factory=set)
@@ -54,12 +52,8 @@ class Runner:
 
     async def begin(self, record: RunRecord, deps: Any, abandon: bool, listener: Listener) -> Run[Any, Any]:
         lease = Lease(self.saver.keeper, record.thread, self.lease_seconds, self._shape)
-        admitted = await _take(lease, lambda work: admission.begin(work, lease, record, abandon=abandon))
-        if (earlier := admitted.earlier) is None:
-            needs_state = admitted.has_steps and (
-                admitted.loose_ends or self.crew.schema.fields or self.crew.guardrails.at("input")
-            )
-            return await self._drive(lease, deps, listener, None if needs_state else {}, begun=False, after_stop=False)
+        if (earlier := await _take(lease, lambda work: admission.begin(work, lease, record, abandon=abandon))) is None:
+            return await self._drive(lease, deps, listener, begun=False, after_stop=False)
         latest = await self.snapshots.latest(record.thread)
         if latest.record.id != earlier.id:
             return self.snapshots.describe(earlier, await self.snapshots.values_after(earlier) or latest.values)
@@ -85,7 +79,7 @@ class Runner:
             latest = await self.snapshots.latest(thread)
             return self.snapshots.describe(latest.record, latest.values)
         after_stop = record.status in ("stopped", "failed")
-        return await self._drive(lease, deps, listener, before.values, begun=before.begun, after_stop=after_stop)
+        return await self._drive(lease, deps, listener, begun=before.begun, after_stop=after_stop)
 
     def drain(self, reason: str) -> None:
         """Stop the runs of this process at their next step. Calls in flight finish and are saved."""
@@ -93,7 +87,7 @@ class Runner:
             run.stop_reason = run.stop_reason or reason
 
     async def _drive(
-        self, lease: Lease, deps: Any, listener: Listener, stored: Values | None, *, begun: bool, after_stop: bool
+        self, lease: Lease, deps: Any, listener: Listener, *, begun: bool, after_stop: bool
     ) -> Run[Any, Any]:
         limits = self.limits.under(lease.run.detail.get("limits", {}))
         self.running.add(run := Running(self.crew, lease, limits, deps, listener))
@@ -101,7 +95,7 @@ class Runner:
             try:
                 with telemetry.stretch(lease, self.crew.shape.entry) as spans:
                     scope = Scope(run, spans, again=after_stop)
-                    status, detail, values = await self._until_stopped(scope, stored, begun)
+                    status, detail, values = await self._until_stopped(scope, begun)
                     await lease.release(status, **detail)
                     spans.span.set_attribute("teamgraph.run.status", lease.run.status)
             except Exception as error:
@@ -119,9 +113,7 @@ class Runner:
             lease.run, await self.snapshots.values(lease.thread) if values is None else values
         )
 
-    async def _until_stopped(
-        self, scope: Scope, stored: Values | None, begun: bool
-    ) -> tuple[Status, Values, Values | None]:
+    async def _until_stopped(self, scope: Scope, begun: bool) -> tuple[Status, Values, Values | None]:
         run, lease, loop = scope.run, scope.run.lease, asyncio.get_running_loop()
 
         def cut_short() -> None:
@@ -133,7 +125,7 @@ class Runner:
                 lease.on_interrupt = lambda: loop.is_closed() or loop.call_soon_threadsafe(cut_short)
                 if lease.cancelled:
                     cut_short()
-                return await self._until_paused(scope, stored, begun)
+                return await self._until_paused(scope, begun)
         except TimeoutError:
             if not timeout.expired():
                 raise
@@ -144,28 +136,19 @@ class Runner:
             run.log_limit(self.crew.shape.entry, reason)
         return "stopped", {"reason": reason}, None
 
-    async def _until_paused(
-        self, scope: Scope, stored: Values | None, begun: bool
-    ) -> tuple[Status, Values, Values | None]:
-        run, lease, given = scope.run, scope.run.lease, None
-        if not begun:
-            stored = await self.snapshots.values(lease.thread) if stored is None else stored
-            if stored and "state" not in lease.run.detail:  # which may mend it
-                self.snapshots.describe(lease.run, stored)  # raises if the stored state no longer validates
-            try:
-                given = await graph_input(scope, stored)
-            except GraphInterrupt:  # the input guardrail
-                return "stopped", {"reason": run.stop_reason}, None
-        graph, fresh = self.crew.graphs[self.crew.shape.entry], not (begun or lease.has_steps)
+    async def _until_paused(self, scope: Scope, begun: bool) -> tuple[Status, Values, Values | None]:
+        run, lease, graph = scope.run, scope.run.lease, self.crew.graphs[self.crew.shape.entry]
+        try:
+            config = run.config() if begun else await self._take_input(scope)
+        except GraphInterrupt:  # the input guardrail
+            return "stopped", {"reason": run.stop_reason}, None
         while True:
             settled_late = lease.late_results
             async with keeping_background(scope):
-                result = await graph.ainvoke(
-                    given, run.config({FRESH: fresh}), context=scope, durability="sync", version="v2"
-                )
+                result = await graph.ainvoke(None, config, context=scope, durability="sync", version="v2")
             if not result.interrupts or run.stop_reason or lease.late_results == settled_late:
                 break
-            given, fresh = None, False
+            config = run.config()
 
         values, detail = result.value, dict[str, Any](input=None, state=None, end=len(result.value["messages"]))
         if run.stop_reason:
@@ -179,6 +162,16 @@ class Runner:
             raise TaskFailed("the graph ended without an answer. Only a tool or a member may call interrupt()")
         # A key may bring a caller back to this run after later ones, and after its steps are pruned.
         return "done", detail | {"answer": (answer_of(values), last.name) if lease.run.key else None}, values
+
+    async def _take_input(self, scope: Scope) -> RunnableConfig:
+        """Put the run's message in the log, for whoever had the last word."""
+        lease = scope.run.lease
+        before = await self.snapshots.step(lease.thread) if lease.has_steps else None
+        stored = before.checkpoint["channel_values"] if before else {}
+        if stored and self.crew.schema.fields and "state" not in lease.run.detail:  # which may mend it
+            self.snapshots.describe(lease.run, stored)  # raises if the stored state no longer validates
+        values, member = await opening_values(scope, stored), self.snapshots.next_to_speak(stored)
+        return await self.crew.task_saver.begin(scope.run.config(), values, member, before)
 
     async def _failure(self, lease: Lease, error: Exception) -> TeamError:
         """Record the failure, if the database allows, and make the error that carries the run."""

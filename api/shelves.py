@@ -2,8 +2,8 @@
 
 from sqlalchemy import Connection
 
-from teamgraph.checkpoints.shelf import Shelf
-from teamgraph.nodes.sharing import as_artifact, find_artifact
+from teamgraph.checkpoints.shelf import Shelf, as_artifact
+from teamgraph.nodes.sharing import find_artifact
 from teamgraph.state.shared import Artifact, Evidence, Item, Kind, Versioned
 
 

@@ -1,10 +1,12 @@
 """Reads where a thread stands, as this team understands it."""
 
+import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from langgraph.checkpoint.base import CheckpointTuple
 from sqlalchemy import Connection
 
 from teamgraph import resuming
@@ -36,7 +38,7 @@ class Snapshots:
     def take(self, connection: Connection, thread: str) -> Snapshot:
         with _loading(thread):
             record = self._saver.exact_runs.current(connection, self._saver.runs.known_row(connection, thread))
-            step = self._saver.steps.get(connection, address(thread))
+            step = self._saver.steps.get(connection, address(thread), ours=True)
         begun = bool(step and step.metadata.get("run_id") == record.id) or "input" not in record.detail
         return Snapshot(record, step.checkpoint["channel_values"] if step else {}, begun)
 
@@ -59,17 +61,22 @@ class Snapshots:
         return snapshot
 
     def describe(self, record: RunRecord, values: Values) -> Run[Any, Any]:
-        agent = values.get("agent")
-        active = agent if agent and (agent in self._nodes or record.status != "done") else self._roster.entry
+        active = (record.status != "done" and values.get("agent")) or self.next_to_speak(values)
         return describe(record, values, self._schema, self._roster.outputs, active)
+
+    def next_to_speak(self, values: Values) -> str:
+        """A new message goes to whoever had the last word, unless that agent has left the team."""
+        return str(values["agent"]) if values.get("agent") in self._nodes else self._roster.entry
 
     async def latest(self, thread: str) -> Snapshot:
         return await self._saver.database.aread(lambda connection: self.take(connection, thread))
 
-    async def values(self, thread: str) -> Values:
+    async def step(self, thread: str) -> CheckpointTuple | None:
         with _loading(thread):
-            step = await self._saver.aget_tuple(address(thread))
-        return step.checkpoint["channel_values"] if step else {}
+            return await asyncio.to_thread(self._saver.steps.fetch, address(thread), ours=True)
+
+    async def values(self, thread: str) -> Values:
+        return step.checkpoint["channel_values"] if (step := await self.step(thread)) else {}
 
     async def values_after(self, record: RunRecord) -> Values | None:
         """Where an earlier run ended, unless its steps have been pruned."""

@@ -109,7 +109,7 @@ class Team(Generic[StateT, OutputT, DepsT]):
         self.graph = graph
         """The compiled graph, to inspect and draw."""
         self._snapshots = Snapshots(self._roster, self._crew, graph)
-        self._runner = Runner(self._snapshots, self._crew, graph, limits, lease_seconds)
+        self._runner = Runner(self._snapshots, self._crew, limits, lease_seconds)
 
     def run(
         self,

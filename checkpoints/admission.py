@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from secrets import token_hex
-from typing import Any, NamedTuple
+from typing import Any
 
 from sqlalchemy import Row, update
 
@@ -16,31 +16,24 @@ from teamgraph.state.errors import InvalidAnswer, ThreadBusy, ThreadUnfinished, 
 from teamgraph.state.records import Entry, Line
 
 
-class Admission(NamedTuple):
-    earlier: RunRecord | None = None
-    """The run that has this key already. If there is one, the lease was not taken."""
-    has_steps: bool = False
-    loose_ends: bool = False
-    """Whether the log may end in calls without results."""
-
-
-def begin(transaction: Transaction, lease: Lease, run: RunRecord, *, abandon: bool) -> Admission:
+def begin(transaction: Transaction, lease: Lease, run: RunRecord, *, abandon: bool) -> RunRecord | None:
+    """Take the lease, or return the run that has this key already."""
     runs, connection = lease.runs, transaction.flushed()
     row = runs.thread_row(connection, run.thread)
     assert row is not None  # every write creates its thread's row
     lease.has_plan, lease.has_steps = row.has_plan, row.has_steps
     if row.epoch == lease.epoch:  # the last try committed, and only its acknowledgement was lost
         lease.take(transaction, run)
-        return Admission(has_steps=True, loose_ends=True)
+        return None
     check_owner(row, run.user)
     refuse_if_live(row)
     if run.key and (earlier := runs.by_key(connection, row, run.key)):
-        return Admission(earlier)
+        return earlier
     if row.run and row.status != "done":
         _close(transaction, runs, runs.current(connection, row), abandon)
     lease.parts = dict.fromkeys(runs.codec.loads(row.data).get("parts", ()) if row.run else ())
     lease.take(transaction, run if row.has_steps else replace(run, detail=run.detail | {"first": True}))
-    return Admission(has_steps=row.has_steps, loose_ends=row.has_steps and row.status != "done")
+    return None
 
 
 def resume(

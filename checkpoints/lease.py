@@ -45,8 +45,6 @@ class Lease:
         self.has_plan = False
         """Whether the thread had a plan or decisions when it was taken. Most have none, and are spared a read."""
         self.has_steps = True
-        self.skipped: dict[str, str | None] = {}
-        """The checkpoints that were not stored, each with its parent."""
         self.taken_at = self.renewed_at = time.monotonic()
         self.began = time.time()
         self.parts: dict[str, None] = {}

@@ -19,18 +19,25 @@ from langgraph.checkpoint.base import (
     CheckpointMetadata,
     CheckpointTuple,
     DeltaChannelHistory,
+    copy_checkpoint,
+    empty_checkpoint,
 )
 
 from teamgraph.checkpoints.lease import LEASE
-from teamgraph.checkpoints.steps import BRANCH
+from teamgraph.checkpoints.steps import BRANCH, address
+from teamgraph.checkpoints.values import JOIN
 
 if TYPE_CHECKING:
     from teamgraph.checkpoints.saver import SQLCheckpointer
 
+CHECKPOINT_FORMAT = 4
+"""That of LangGraph's graphs; `empty_checkpoint` still gives 2."""
+ROUTING = BRANCH, JOIN, "__"
+"""Begin the channels that say what runs next. An abandoned run leaves some behind."""
 TASK = "__teamgraph_task"
 """The key in `configurable` of the task's id."""
-FRESH = "__teamgraph_fresh"
-"""Set if the conversation is known to have no checkpoints, which saves a read."""
+LATEST = "__teamgraph_latest"
+"""The key of the checkpoint to go on from, if it is at hand, which saves a read."""
 
 
 def namespace(task: str | None) -> str:
@@ -42,15 +49,32 @@ class TaskSaver(BaseCheckpointSaver[Any]):
         super().__init__()
         self._saver = saver
 
+    async def begin(
+        self, config: RunnableConfig, values: dict[str, Any], node: str, after: CheckpointTuple | None = None
+    ) -> RunnableConfig:
+        """Store the checkpoint from which `node` takes an input, and return the config that goes on from it.
+
+        LangGraph would spend two checkpoints and a step of its own on this.
+        """
+        kept = {name: value for name, value in values.items() if not name.startswith(ROUTING)}
+        values, where = kept | {BRANCH + node: None}, config["configurable"]
+        versions: ChannelVersions = dict.fromkeys(values, 1)
+        checkpoint = empty_checkpoint()
+        checkpoint.update({"v": CHECKPOINT_FORMAT, "channel_values": values, "channel_versions": versions})
+        metadata = CheckpointMetadata(source="loop", step=after.metadata["step"] + 1 if after else 0, parents={})
+        parent = _with(config, checkpoint_id=after and after.checkpoint["id"])
+        await self._store(parent, copy_checkpoint(checkpoint), metadata, versions, wait=TASK not in where)
+        latest = CheckpointTuple(address(where["thread_id"], "", checkpoint["id"]), checkpoint, metadata)
+        return _with(config, **{LATEST: latest})
+
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         ns = config["configurable"].get("checkpoint_ns", "")
-        if config["configurable"].get(FRESH) and not ns:
-            return None
+        if not ns and (latest := config["configurable"].get(LATEST)):
+            return latest  # type: ignore[no-any-return]
         if (found := await asyncio.to_thread(self._saver.steps.fetch, _inside(config), ours=not ns)) is None:
             return None
-        return found._replace(
-            config=_at(found.config, ns), parent_config=found.parent_config and _at(found.parent_config, ns)
-        )
+        parent = found.parent_config and _with(found.parent_config, checkpoint_ns=ns)
+        return found._replace(config=_with(found.config, checkpoint_ns=ns), parent_config=parent)
 
     async def aput(
         self,
@@ -59,21 +83,12 @@ class TaskSaver(BaseCheckpointSaver[Any]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        where = config["configurable"]
-        if ns := where.get("checkpoint_ns"):
-            return _at(await self._saver.aput(_inside(config), checkpoint, metadata, new_versions), ns)
-        lease, stored = where[LEASE], {**config, "configurable": where | {"checkpoint_id": checkpoint["id"]}}
-        if metadata["source"] == "input":  # no work comes before the next checkpoint, which holds the input too
-            lease.skipped[checkpoint["id"]] = where.get("checkpoint_id")
-            return stored
-        parent = lease.skipped.pop(where["checkpoint_id"], where["checkpoint_id"])
-        config = _inside({**config, "configurable": where | {"checkpoint_id": parent}})
-        work = self._saver.steps.put(config, checkpoint, metadata, new_versions, ours=True)
-        if any(name.startswith(BRANCH) for name in checkpoint["channel_values"]):
-            await asyncio.wrap_future(lease.write(work))
-        else:  # no step follows, so it shares the commit that ends the task or the run
-            lease.queue(work)
-        return stored
+        if ns := config["configurable"].get("checkpoint_ns", ""):
+            await self._saver.aput(_inside(config), checkpoint, metadata, new_versions)
+        else:  # the last one shares the commit that ends the task or the run
+            goes_on = any(name.startswith(BRANCH) for name in checkpoint["channel_values"])
+            await self._store(config, checkpoint, metadata, new_versions, wait=goes_on)
+        return address(config["configurable"]["thread_id"], ns, checkpoint["id"])
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
@@ -92,11 +107,25 @@ class TaskSaver(BaseCheckpointSaver[Any]):
     def with_allowlist(self, extra_allowlist: Any) -> "TaskSaver":
         return self
 
+    async def _store(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        changed: ChannelVersions,
+        *,
+        wait: bool,
+    ) -> None:
+        work = self._saver.steps.put(_inside(config), checkpoint, metadata, changed, ours=True)
+        stored = config["configurable"][LEASE].queue(work, linger=not wait)
+        if wait:
+            await asyncio.wrap_future(stored)
+
 
 def _inside(config: RunnableConfig) -> RunnableConfig:
     where = config["configurable"]
-    return _at(config, "|".join(filter(None, [namespace(where.get(TASK)), where.get("checkpoint_ns")])))
+    return _with(config, checkpoint_ns="|".join(filter(None, [namespace(where.get(TASK)), where.get("checkpoint_ns")])))
 
 
-def _at(config: RunnableConfig, ns: str) -> RunnableConfig:
-    return {**config, "configurable": config["configurable"] | {"checkpoint_ns": ns}}
+def _with(config: RunnableConfig, **configurable: Any) -> RunnableConfig:
+    return {**config, "configurable": config["configurable"] | configurable}

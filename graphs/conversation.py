@@ -47,6 +47,7 @@ def build(
         schema=schema,
         guardrails=guardrails,
         saver=saver,
+        task_saver=task_saver,
         shelf=Shelf(saver.database),
         remembering=remembering,
         has_views=any(edge.view for role in roles for edge in role.edges.values()),
@@ -64,12 +65,7 @@ def _conversation(roster: Roster, channels: Any, start: str) -> Builder:
     for worker in dict.fromkeys(worker for role in roles for worker in role.workers.values()):
         supervisors = (role.name for role in roles if worker in role.workers.values())
         _add(builder, f"{worker}.task", partial(worker_step, worker), *(f"{name}.results" for name in supervisors))
-    if len(names) == 1:
-        return builder.add_edge(START, start)
-    # A new message goes to whoever had the last word, unless that agent has left the team.
-    return builder.add_conditional_edges(
-        START, lambda values: values["agent"] if values.get("agent") in names else start, names
-    )
+    return builder.add_edge(START, start)  # for drawing: a run begins at whoever had the last word
 
 
 def _add_member(builder: Builder, roster: Roster, name: str) -> None:

@@ -45,7 +45,7 @@ async def _reflect(scope: Scope, role: Role, memories: Memories, due_at: int) ->
     async def ask(request: HumanMessage) -> AIMessage:
         # Under this name a reply that a crash kept from the store is found in the ledger, and not paid for again.
         name = f"reflection-{sha256(request.text.encode(errors='replace')).hexdigest()[:32]}"
-        quotes = {f"- {' '.join(note.text.split())}": note for note in notes}
+        quotes = {reflection.listed(note): note for note in notes}
         call = ModelCall(scope, role, name, reflection.INSTRUCTIONS, [request], purpose="reflection", quotes=quotes)
         return await call.reply()
 

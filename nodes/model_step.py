@@ -15,7 +15,7 @@ from teamgraph.nodes.role import Role
 from teamgraph.nodes.scope import Scope, TaskFailed, unpack
 from teamgraph.nodes.vetting import vet
 from teamgraph.state.events import Answered, Retrying
-from teamgraph.state.schema import OUTPUT, Values
+from teamgraph.state.schema import Values
 
 
 async def model_step(role: Role, values: Values, runtime: Runtime[Scope]) -> Command[str]:
@@ -42,7 +42,7 @@ async def model_step(role: Role, values: Values, runtime: Runtime[Scope]) -> Com
         return scope.command(updates, role.name)
     if not last.tool_calls:
         scope.run.emit(Answered(role.name, scope.task, "".join(last.text)))
-        return scope.command([*updates, {OUTPUT: None}] if values.get(OUTPUT) else updates)
+        return scope.command(updates)
 
     calls, values = accepted_calls(last), values | {"messages": [*values["messages"], *messages]}
     if all(tool in role.handoffs and tool not in role.callbacks for _, _, tool, _ in calls):  # nothing to run

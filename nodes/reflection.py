@@ -31,9 +31,13 @@ async def reflect(
 ) -> list[Recollection]:
     stored: list[Recollection] = []
     for batch in _batches(notes):
-        reply = await ask(HumanMessage("\n".join(f"- {' '.join(note.text.split())}" for note in batch)))
+        reply = await ask(HumanMessage("\n".join(map(listed, batch))))
         stored += await asyncio.to_thread(memories.condense, batch, _insights(reply))
     return stored
+
+
+def listed(note: Recollection) -> str:
+    return f"- {' '.join(note.text.split())}"
 
 
 async def reflect_outside_a_run(memories: Memories, models: list[Model], seconds: float) -> list[Recollection]:

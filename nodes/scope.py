@@ -21,6 +21,7 @@ from pydantic import BaseModel
 from teamgraph.checkpoints import SQLCheckpointer
 from teamgraph.checkpoints.lease import LEASE, Lease
 from teamgraph.checkpoints.shelf import Shelf
+from teamgraph.checkpoints.task_saver import TaskSaver
 from teamgraph.nodes.budget import Budget
 from teamgraph.nodes.remembering import Remembering
 from teamgraph.nodes.telemetry import Conversation
@@ -56,6 +57,7 @@ class Crew:
     schema: StateSchema[Any]
     guardrails: "Guardrails"
     saver: SQLCheckpointer
+    task_saver: TaskSaver
     shelf: Shelf
     remembering: Remembering
     has_views: bool
@@ -106,7 +108,6 @@ class Running:
         return [self.journal[call] for call in self._inside.get(task.id, ())]
 
     def config(self, extra: Mapping[str, Any] | None = None) -> RunnableConfig:
-        """With the run's id in its metadata, LangGraph resumes a graph that has had this input before."""
         return {
             "configurable": {"thread_id": self.lease.thread, LEASE: self.lease, **(extra or {})},
             "metadata": {"run_id": self.lease.run.id},

@@ -3,13 +3,12 @@
 import re
 from collections.abc import Iterable
 from concurrent.futures import Future
-from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import Connection
 
 from teamgraph.checkpoints.columns import check_name
-from teamgraph.checkpoints.shelf import Shelf
+from teamgraph.checkpoints.shelf import Shelf, as_artifact
 from teamgraph.nodes.scope import Scope
 from teamgraph.state.errors import InvalidInput, UnknownArtifact, choices
 from teamgraph.state.records import Entry
@@ -128,9 +127,3 @@ def find_artifact(shelf: Shelf, connection: Connection, thread: str, ref: str) -
     if match and (item := shelf.get(connection, thread, "artifact", match[1], int(match[2]) if match[2] else None)):
         return as_artifact(item)
     raise UnknownArtifact(f"There is no artifact {ref!r:.80} on this thread.")
-
-
-def as_artifact(item: Item) -> Artifact:
-    calls, artifacts = (tuple(item.sources.get(kind, ())) for kind in ("calls", "artifacts"))
-    at = datetime.fromtimestamp(item.at, UTC)
-    return Artifact(item.name, item.version, item.value, item.agent, item.task, item.call, at, calls, artifacts)

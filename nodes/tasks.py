@@ -14,7 +14,7 @@ from langchain_core.messages import BaseMessage, HumanMessage
 from langgraph.errors import GraphInterrupt
 from pydantic import BaseModel, ValidationError
 
-from teamgraph.checkpoints.task_saver import FRESH, TASK
+from teamgraph.checkpoints.task_saver import TASK
 from teamgraph.nodes import prompts
 from teamgraph.nodes.scope import Running, Scope, TaskFailed, pause
 from teamgraph.state.errors import StorageError, TeamChanged, ThreadBusy, explain
@@ -81,8 +81,10 @@ async def _work(scope: Scope, job: Job) -> Entry:
 
     try:
         graph: Any = run.crew.graphs[job.worker]
-        config, paused = run.config({TASK: entry.id, FRESH: fresh}), False
-        steps = graph.astream(values, config, context=scope, stream_mode="values", durability="sync", version="v2")
+        config, paused = run.config({TASK: entry.id}), False
+        if fresh or not await run.crew.task_saver.aget_tuple(config):
+            config = await run.crew.task_saver.begin(config, values, job.worker)
+        steps = graph.astream(None, config, context=scope, stream_mode="values", durability="sync", version="v2")
         async with asyncio.timeout(seconds) as timeout, keeping_background(scope), aclosing(steps):
             async for step in steps:
                 values, paused = step["data"], paused or bool(step["interrupts"])
