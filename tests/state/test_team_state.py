@@ -69,6 +69,12 @@ def test_a_field_added_later_starts_from_its_default():
     assert updating({"notes": ["new"]}).state.notes == ["opened", "new"]
 
 
+def test_a_field_outlives_a_version_of_the_team_that_lacks_it():
+    updating({"tier": "gold"})
+    scripted(Agent("a"), "Hi.")[0].run("Go", thread="t")
+    assert updating({"notes": ["new"]}).state.tier == "gold"
+
+
 @pytest.mark.parametrize(
     ("update", "message"),
     [
