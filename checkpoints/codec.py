@@ -12,7 +12,6 @@ from typing import Any, Literal, TypeAlias
 
 import msgpack
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
-from langgraph.types import Send
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
 from teamgraph.checkpoints.classes import Classes
@@ -113,7 +112,7 @@ class Codec:
             code, stored = MESSAGE, [MESSAGES.index(cls), value.__dict__]
         elif name := NAMES.get(cls):
             code, stored = STANDARD, [name, FORMS[name].store(value)]
-        elif cls is Send:
+        elif cls is getattr(sys.modules.get("langgraph.types"), "Send", None):
             code, stored = SEND, [value.node, value.arg, value.timeout]
         elif isinstance(value, SecretStr | SecretBytes | Secret):
             raise TypeError("secrets are never stored; pass them as `deps` or in LangGraph's `context`")
@@ -131,6 +130,8 @@ class Codec:
         if code == STANDARD:
             return FORMS[stored[0]].restore(stored[1])
         if code == SEND:
+            from langgraph.types import Send  # it loads LangSmith, which doubles a reading command's time
+
             return Send(stored[0], stored[1], timeout=stored[2])
         if code == OBJECT:
             return _rebuild(self.classes.find(stored[0]), stored[1])

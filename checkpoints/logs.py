@@ -32,9 +32,9 @@ class Logs:
     def join(self, thread: str, items: list[bytes]) -> list[BaseMessage]:
         with self._lock:
             known = self._decoded.get(thread)
-        log = known.messages if known and items[: len(known.items)] == known.items else []
+        log: list[BaseMessage] = known.messages if known and items[: len(known.items)] == known.items else []
         self._encoded.keep(new := self._codec.join("list", items[len(log) :]), items[len(log) :])
-        log = log + new
+        log = [*log, *new]
         # Not the last message: the arguments of its open calls go to tools and people, who may edit them.
         if _footprint(kept := Decoded(items[:-1], log[:-1])) <= CACHE_BYTES:
             with self._lock:

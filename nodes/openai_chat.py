@@ -3,7 +3,7 @@
 import asyncio
 import json
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
@@ -32,7 +32,7 @@ class TeamChatOpenAI(ChatOpenAI):
     def _get_request_payload(
         self, input_: LanguageModelInput, *, stop: list[str] | None = None, **kwargs: Any
     ) -> dict[str, Any]:
-        stock = partial(super()._get_request_payload, stop=stop, **kwargs)
+        stock: Callable[[Any], dict[str, Any]] = partial(super()._get_request_payload, stop=stop, **kwargs)
         payload = stock([])
         if not isinstance(self.async_client, _Completions) or "messages" not in payload or "response_format" in payload:
             return stock(input_)

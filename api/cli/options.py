@@ -4,12 +4,14 @@ import getpass
 import json
 import re
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from teamgraph.state.errors import InvalidInput, choices, explain
-from teamgraph.state.limits import Limits
+
+if TYPE_CHECKING:
+    from teamgraph.state.limits import Limits
 
 PREFIX = "teamgraph_"
 UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -57,7 +59,9 @@ def assignments(items: list[str] | None, example: str) -> dict[str, str]:
     return dict(item.split("=", 1) for item in items or ())
 
 
-def limits_of(items: list[str] | None) -> Limits:
+def limits_of(items: list[str] | None) -> "Limits":
+    from teamgraph.state.limits import Limits
+
     given = assignments(items, "tokens=500000")
     if unknown := given.keys() - Limits.model_fields.keys():
         raise InvalidInput(f"There is no limit {choices(unknown)}. The limits are: {choices(Limits.model_fields)}.")

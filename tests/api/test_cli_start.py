@@ -8,7 +8,7 @@ from teamgraph.testing import ScriptedModel
 
 MODEL_STACK = (
     "openai", "langchain_openai", "langchain_core.language_models.chat_models", "langgraph.pregel", "genai_prices",
-    "teamgraph.nodes.models", "alembic",
+    "teamgraph.nodes.models", "alembic", "langsmith.client",
 )  # fmt: skip
 PROGRAM = """
 import sys
