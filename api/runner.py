@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeAlias, TypeVar
 
 from langchain_core.messages import AIMessage
@@ -41,6 +41,8 @@ class Runner:
     limits: Limits
     lease_seconds: float
     running: set[Running] = field(default_factory=set)
+    guard: Callable[[Transaction], None] = lambda _: None
+    """Runs first in the transaction that takes a thread, and may raise to prevent that."""
 
     @property
     def saver(self) -> SQLCheckpointer:
@@ -52,7 +54,8 @@ class Runner:
 
     async def begin(self, record: RunRecord, deps: Any, abandon: bool, listener: Listener) -> Run[Any, Any]:
         lease = Lease(self.saver.keeper, record.thread, self.lease_seconds, self._shape)
-        if (earlier := await _take(lease, lambda work: admission.begin(work, lease, record, abandon=abandon))) is None:
+        earlier = await self._take(lease, partial(admission.begin, lease=lease, run=record, abandon=abandon))
+        if earlier is None:
             return await self._drive(lease, deps, listener, begun=False, after_stop=False)
         latest = await self.snapshots.latest(record.thread)
         if latest.record.id != earlier.id:
@@ -75,7 +78,9 @@ class Runner:
             lambda connection: self.snapshots.resumable(connection, thread, answers)
         )
         lease, record = Lease(self.saver.keeper, thread, self.lease_seconds, self._shape), before.record
-        if await _take(lease, lambda work: admission.resume(work, lease, run_id or record.id, answers, by, limits)):
+        if await self._take(
+            lease, lambda work: admission.resume(work, lease, run_id or record.id, answers, by, limits)
+        ):
             latest = await self.snapshots.latest(thread)
             return self.snapshots.describe(latest.record, latest.values)
         after_stop = record.status in ("stopped", "failed")
@@ -85,6 +90,23 @@ class Runner:
         """Stop the runs of this process at their next step. Calls in flight finish and are saved."""
         for run in list(self.running):
             run.stop_reason = run.stop_reason or reason
+
+    async def _take(self, lease: Lease, work: Callable[[Transaction], T]) -> T:
+        """Run the transaction that may take the lease. If the caller gives up meanwhile, give the lease back."""
+
+        def guarded(transaction: Transaction) -> T:
+            self.guard(transaction)
+            return work(transaction)
+
+        try:
+            return await asyncio.wrap_future(lease.runs.database.write(lease.thread, guarded))
+        except asyncio.CancelledError:
+            with suppress(TeamError):  # it was not taken
+                await lease.release("stopped", reason="interrupted")
+            raise
+        except BaseException:
+            lease.drop()
+            raise
 
     async def _drive(
         self, lease: Lease, deps: Any, listener: Listener, *, begun: bool, after_stop: bool
@@ -187,16 +209,3 @@ class Runner:
         with suppress(TeamError):
             failure.run = self.snapshots.describe(lease.run, await self.snapshots.values(lease.thread))
         return failure
-
-
-async def _take(lease: Lease, work: Callable[[Transaction], T]) -> T:
-    """Run the transaction that may take the lease. If the caller gives up meanwhile, give the lease back."""
-    try:
-        return await asyncio.wrap_future(lease.runs.database.write(lease.thread, work))
-    except asyncio.CancelledError:
-        with suppress(TeamError):  # it was not taken
-            await lease.release("stopped", reason="interrupted")
-        raise
-    except BaseException:
-        lease.drop()
-        raise

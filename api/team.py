@@ -264,9 +264,7 @@ class Team(Generic[StateT, OutputT, DepsT]):
 
     def delete(self, thread: str) -> None:
         """Delete the thread with all that it owns."""
-        read, runs = self.checkpointer.database.read, self.checkpointer.runs
-        if not getattr(read(partial(runs.thread_row, thread=thread)), "updated_at", 0):  # it may have no run yet
-            read(partial(runs.known_row, thread=thread))
+        self.checkpointer.database.read(partial(self.checkpointer.runs.require, thread=thread))
         self.checkpointer.delete_thread(thread)
 
     def shelf(self, thread: str) -> ThreadShelf:

@@ -17,6 +17,7 @@ from teamgraph.checkpoints.fulltext import FullText
 from teamgraph.checkpoints.items import Items
 from teamgraph.checkpoints.runs import Runs, status_of
 from teamgraph.checkpoints.steps import DELTAS, Saved, Steps
+from teamgraph.checkpoints.submissions import Submissions
 from teamgraph.checkpoints.values import Value
 
 BATCH = 200
@@ -60,12 +61,14 @@ class Housekeeping:
         idle = self.database.read(lambda connection: connection.scalars(query).all())
         current = (runs.c.thread == threads.c.thread) & (runs.c.id == threads.c.run)
         states = select(threads.c.thread, threads.c.updated_at, runs.c.status).outerjoin(runs, current)
+        submissions = Submissions(self.runs)
 
         def work(transaction: Transaction) -> list[str]:
             connection = transaction.flushed()
+            idle = transaction.threads.keys() - submissions.waiting(connection, transaction.threads)
             expired = [
                 row
-                for row in connection.execute(states.where(threads.c.thread.in_(transaction.threads))).all()
+                for row in connection.execute(states.where(threads.c.thread.in_(idle))).all()
                 if row.updated_at < cutoff and (row.status == "done" or self._is_over(connection, row.thread))
             ]
             self._delete(connection, [row.thread for row in expired])

@@ -131,13 +131,12 @@ class Lease:
             self.runs.database.write(self.thread, settle)
 
     def renew(self) -> None:
-        runs, self.renewed_at = self.runs.tables.runs, time.monotonic()
-        progress = update(runs).where(runs.c.thread == self.thread, runs.c.id == self.run.id)
+        self.renewed_at = time.monotonic()
 
         def renew(transaction: Transaction) -> None:
             if transaction.threads[self.thread].epoch == self.epoch:
                 transaction.add(self.keeper.extend, {"name": self.thread, "seconds": self.seconds})
-                transaction.flushed().execute(progress.values(seconds=self.elapsed))
+                transaction.add(self.keeper.progress, {"name": self.thread, "run": self.run.id, "spent": self.elapsed})
 
         self.runs.database.write(self.thread, renew, touch=False)
 
@@ -213,6 +212,8 @@ class Keeper:
         self._thread: Thread | None = None
         change = update(threads).where(threads.c.thread == bindparam("name"))
         self.extend = change.values(expires_at=engines.clock(runs.database.engine) + bindparam("seconds"))
+        own = runs.tables.runs.c.thread == bindparam("name"), runs.tables.runs.c.id == bindparam("run")
+        self.progress = update(runs.tables.runs).where(*own).values(seconds=bindparam("spent"))
         self.let_go = change.values(epoch=None, holder=None, expires_at=None, cancel=False)
         self.hand_over = self.extend.values(
             run=bindparam("new_run"),

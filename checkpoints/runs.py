@@ -128,6 +128,11 @@ class Runs:
             raise UnknownThread(f"There is no thread {thread!r} in {self.database.engine.url!r}. The latest: {known}.")
         return row
 
+    def require(self, connection: Connection, thread: str) -> None:
+        """Unlike `known_row`, this accepts a thread whose first message is still queued."""
+        if not ((row := self.thread_row(connection, thread)) and row.updated_at):
+            self.known_row(connection, thread)
+
     def current(self, connection: Connection, row: Row[Any]) -> RunRecord:
         """The current run of the thread in `row`, with its journal and ledger."""
         if row.run is None:

@@ -5,7 +5,7 @@ Every change is made in a transaction that has locked the thread.
 """
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -26,6 +26,7 @@ from sqlalchemy import (
     delete,
     exists,
     func,
+    inspect,
     select,
     update,
 )
@@ -192,7 +193,7 @@ class Submissions:
         item = self.get(connection := transaction.flushed(), id)
         run, row = self.run_of(connection, item), self.runs.thread_row(connection, item.thread)
         assert row is not None
-        if run is None and not item.closed:  # a worker that is about to begin it finds this run by its key
+        if run is None and not item.closed:  # so that its handle and its key have a run to give
             stopped = RunRecord(item.thread, admission.new_run_id(), row.owner, item.key, "stopped")
             stopped.detail["reason"] = "cancelled"
             self.runs.save_run(transaction, stopped)
@@ -230,6 +231,14 @@ class Submissions:
         """How many submissions are open in each queue."""
         query = select(self.table.c.queue, func.count()).where(self._is_open).group_by(self.table.c.queue)
         return dict(connection.execute(query).all())
+
+    def waiting(self, connection: Connection, threads: Collection[str]) -> set[str]:
+        """Those of the threads that have open submissions. This alone works on any database."""
+        if not inspect(connection).has_table(self.table.name, self.table.schema):
+            return set()
+        return set(
+            connection.scalars(select(self.table.c.thread).where(self.table.c.thread.in_(threads), self._is_open))
+        )
 
     def forget_old(self, connection: Connection) -> None:
         """A thread with open ones keeps them all, since its job may name any."""

@@ -1,6 +1,7 @@
 """The commands that change threads, and need the database alone."""
 
 from collections.abc import Sized
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -88,7 +89,8 @@ def expire(
 
 def _require_known(saver: "SQLCheckpointer", threads: list[str]) -> None:
     """A mistyped name raises before anything is changed."""
-    saver.database.read(lambda connection: [saver.runs.known_row(connection, thread) for thread in threads])
+    for thread in threads:
+        saver.database.read(partial(saver.runs.require, thread=thread))
 
 
 def count(threads: Sized) -> str:

@@ -6,7 +6,7 @@ A job may be delivered twice, also at the same moment. The lease admits one runn
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from threading import Event
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from teamgraph.checkpoints import admission
+from teamgraph.checkpoints.database import Transaction
 from teamgraph.checkpoints.runs import RunRecord
 from teamgraph.checkpoints.submissions import Item
 from teamgraph.fleet.queue import Queue
@@ -27,7 +28,6 @@ from teamgraph.state.errors import (
     TeamError,
     ThreadBusy,
     ThreadUnfinished,
-    UnknownThread,
     WrongUser,
 )
 
@@ -72,18 +72,17 @@ class Turns:
                 return await change(submissions.hold, id=item.id, needs_answers=isinstance(wait, ThreadUnfinished))
             except (InvalidAnswer, WrongUser) as refusal:
                 await change(submissions.close, item=item, refusal=refusal)
-            except UnknownThread:
-                if not await queue.database.aread(partial(submissions.is_closed, id=item.id)):  # as by a cancel
-                    raise
         return None
 
     async def _message(self, item: Item, last: RunRecord | None) -> bool:
         """Do one stretch of a run. True if the item has ended."""
         own, data = last is not None and last.key == item.key, item.data
         if last and was_interrupted(last) and (own or not data["abandon"]):  # a new message would end it for good
-            return await _ended(self.runner.resume(item.thread, {}, None, {}, self.deps, None, last.id)) and own
+            return (
+                await _ended(self._runner_for(item).resume(item.thread, {}, None, {}, self.deps, None, last.id)) and own
+            )
         record = RunRecord(item.thread, admission.new_run_id(), data["user"], item.key, detail=data["detail"])
-        if await _ended(self.runner.begin(record, self.deps, data["abandon"], None)):
+        if await _ended(self._runner_for(item).begin(record, self.deps, data["abandon"], None)):
             return True
         return not await self.queue.database.aread(partial(self.queue.submissions.is_last, item=item))
 
@@ -98,8 +97,19 @@ class Turns:
                 return True
             answers = {}
         admission.check_answers(run, answers)
-        resume = self.runner.resume(item.thread, answers, data["by"], data["limits"], self.deps, None, item.run)
+        resume = self._runner_for(item).resume(
+            item.thread, answers, data["by"], data["limits"], self.deps, None, item.run
+        )
         return await _ended(resume)
+
+    def _runner_for(self, item: Item) -> Runner:
+        """One that begins nothing if the item was cancelled, or its thread deleted, since it was read."""
+
+        def still_open(transaction: Transaction) -> None:
+            if self.queue.submissions.is_closed(transaction.flushed(), item.id):
+                raise ThreadBusy(f"Submission {item.id!r} has ended.")
+
+        return replace(self.runner, guard=still_open)
 
 
 async def _ended(stretch: Awaitable[Run[Any, Any]]) -> bool:

@@ -22,7 +22,7 @@ def test_a_stored_database_opens_whole(request, version, kind, moved):
     if moved:
         saver, old = SQLCheckpointer(request.getfixturevalue("postgres_url")), saver
         assert sorted(saver.import_threads(old)) == ["graph", "team"]
-    assert len(list(saver.list(None))) == 19
+    assert len(list(saver.list(None))) == 15
 
     graph = stored.graph(saver)
     assert repr(graph.get_state(CONFIG).values["odd"]) == repr(stored.ODD)

@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,8 @@ from teamgraph import (
     respond,
 )
 from teamgraph.fleet import UnknownSubmission, work
+from teamgraph.fleet.turns import Turns
+from teamgraph.runner import Runner
 from teamgraph.testing import ScriptedModel
 
 
@@ -255,6 +258,27 @@ def test_what_was_submitted_goes_with_its_thread_and_its_user(till, unserved):
         assert unserved.checkpointer.database.read(
             lambda connection, thread=submission.thread: not unserved.checkpointer.runs.thread_row(connection, thread)
         )
+
+
+def test_expire_spares_a_thread_with_queued_work(unserved):
+    unserved.run("hello", thread="idle")
+    unserved.run("hello", thread="spared")
+    queued = unserved.submit("next", thread="spared")
+    assert {"idle", "spared"} & set(unserved.checkpointer.expire(timedelta(0))) == {"idle"}
+    assert queued.status == "queued"
+
+
+async def test_a_message_that_a_worker_has_read_does_not_bring_an_erased_user_back(till, unserved, monkeypatch):
+    submission, begin = unserved.submit("pay too-late", user="gone"), Runner.begin
+
+    def erase_and_begin(*arguments):
+        unserved.erase_user("gone")
+        return begin(*arguments)
+
+    monkeypatch.setattr(Runner, "begin", erase_and_begin)
+    with pytest.raises(UnknownSubmission):
+        await Turns(unserved._submitter.queue, unserved._runner, None).serve(submission.id)
+    assert (unserved.threads(user="gone"), till.deeds("too-late")) == ([], [])
 
 
 def test_ended_jobs_and_old_submissions_are_removed(till, team):

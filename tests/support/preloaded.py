@@ -2,6 +2,7 @@
 # ruff: noqa: F401
 
 import alembic.command
+import dbos
 import langchain_openai
 import openai.resources.chat
 import psycopg
