@@ -1,5 +1,6 @@
 """`teamgraph trace`: a thread's trace, from the database alone."""
 
+from json import loads
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote
@@ -42,7 +43,8 @@ def trace(
     if json:
         if output:
             found.save(output)
-        say(as_json(plain(found), ensure_ascii=True))
+        strict = loads(as_json(plain(found)), parse_constant=str)  # JSON has no NaN, which a tool may return
+        say(as_json(strict, ensure_ascii=True))
     else:
         page = found.save(output or f"trace-{quote(thread, safe='')[:200]}.html")
         _summarise(found)
@@ -52,7 +54,7 @@ def trace(
 def _summarise(trace: "Trace") -> None:
     from teamgraph.traces.formats import counted, duration
 
-    work = f"{counted(len(trace.runs), 'run')}, {counted(len(trace.events), 'event')}, {duration(trace.seconds)}"
+    work = f"{counted(len(trace.runs), 'run')}, {duration(trace.seconds)}"
     say(f"Thread {one_line(trace.thread)}, {trace.status or 'with no run'}: {work} of running time.")
     show_usage(trace.usage)
     for gap in trace.gaps:

@@ -1,6 +1,6 @@
 """What the page says about each run, event, artifact and finding. Its script shows every kind of card alike."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -170,7 +170,7 @@ class Cards:
             ("Saw", "prompt", self.pool.ranges(call.prompt)),
             ("Tools on offer", "tools", self.pool.toolset(call.tools)) if call.tools else None,
         ]
-        said = call.reply and (call.reply.text or ", ".join(request.tool for request in call.reply.calls)[:BRIEF])
+        said = call.reply and (call.reply.text or _asked_for(call.reply))
         title = "Model call" if call.purpose == "reply" else f"Model call ({call.purpose})"
         return Card("model", title, self.pool.text(said or call.error or ""), call.status, facts, parts)
 
@@ -196,7 +196,7 @@ class Cards:
         parts = [
             self._fields("Passed along", handoff.args),
             ("Crossed", "messages", self.pool.ranges(handoff.crossed)),
-            ("Left out", "omitted", self.pool.ranges(handoff.left_out)),
+            ("Left out, or changed by a view", "omitted", self.pool.ranges(handoff.left_out)),
         ]
         summary = f"{counted(len(handoff.crossed), 'message')} crossed, {len(handoff.left_out):,} left out"
         return Card("handoff", f"Handoff to {handoff.to}", self.pool.text(summary), parts=parts)
@@ -225,6 +225,12 @@ class Cards:
 
     def _brief(self, tool: str, args: dict[str, Any]) -> int:
         return self.pool.text(call_text(tool, args)[:BRIEF])
+
+
+def _asked_for(reply: Message) -> str:
+    times = Counter(request.tool for request in reply.calls)
+    tools = ", ".join(tool if count == 1 else f"{tool} ({count:,} times)" for tool, count in times.items())
+    return tools and f"→ {tools[:BRIEF]}"
 
 
 def _cause(event: Event) -> str | None:

@@ -78,7 +78,7 @@ class _Data:
                 "scale": axis.scale,
                 "wait": axis.wait,
                 "pieces": [piece._asdict() for piece in axis.pieces],
-                "waits": waits + ["waiting"] * (trace.status == "waiting"),
+                "waits": [*waits, axis.tail] if axis.tail else waits,
             },
             "messages": pool.messages,
             "tools": pool.tools,
@@ -93,10 +93,12 @@ class _Data:
             yield cards.run(run, number), self._place(run.id, USER, run.at, run.seconds, end)
         end_of = ends(trace, self._axis)
         for event in trace.events:
-            place = self._place(event.id, lane_of(event), event.at, event.seconds, end_of[event.id])
+            card = cards.event(event)
+            seconds = 0 if card.status in ("running", "unfinished") else event.seconds
+            place = self._place(event.id, lane_of(event), event.at, seconds, end_of[event.id])
             if isinstance(event, Handoff):
                 place["to"] = self._lane_numbers[event.task, event.to]
-            yield cards.event(event), place
+            yield card, place
         for artifact in trace.artifacts:
             yield cards.artifact(artifact), self._place(artifact.ref, (artifact.task, artifact.agent), artifact.at)
 

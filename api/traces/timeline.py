@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
-from teamgraph.traces.data import Event, Handoff, Pause, Task, Trace
+from teamgraph.traces.data import Event, Handoff, ModelCall, Pause, Task, ToolCall, Trace
 
 LaneKey: TypeAlias = tuple[str | None, str]
 """A task and an agent."""
 USER: LaneKey = (None, "")
-WAIT, ALL_WAITS = 0.07, 0.2
+WAIT, ALL_WAITS = 0.1, 0.2
 """The widths of one wait and of all together, as shares of the working time."""
 MOMENT = 0.001
 
@@ -39,7 +39,10 @@ class Axis:
             else:
                 busy.append([at, at + max(seconds, MOMENT)])
 
-        work, waits = sum(end - at for at, end in busy), len(busy) - 1 + (trace.status == "waiting")
+        waiting = any(pause.status == "waiting" for pause in trace.of(Pause))
+        self.tail = "running" if trace.status == "running" else "waiting" if waiting else None
+        """What goes on beyond the last event, and gets the room of a wait."""
+        work, waits = sum(end - at for at, end in busy), len(busy) - 1 + bool(self.tail)
         wait = work * min(WAIT, ALL_WAITS / max(waits, 1))
         self.scale = 1 / (work + wait * waits)
         """The width of a second of work."""
@@ -50,9 +53,12 @@ class Axis:
             self.pieces.append(Piece(at, end - at, worked, worked * self.scale + n * self.wait))
             worked += end - at
 
+    def piece(self, time: float) -> Piece:
+        return self.pieces[max(bisect_right(self.pieces, time, key=lambda piece: piece.at) - 1, 0)]
+
     def x(self, time: float) -> float:
         """A time within a wait, such as that of an answer, lies at the end of the wait."""
-        piece = self.pieces[max(bisect_right(self.pieces, time, key=lambda piece: piece.at) - 1, 0)]
+        piece = self.piece(time)
         within = min(max(time - piece.at, 0), piece.seconds)
         return min(piece.x + within * self.scale + self.wait * (time > piece.at + piece.seconds + MOMENT), 1)
 
@@ -87,12 +93,22 @@ def lanes(trace: Trace) -> dict[LaneKey, int]:
 
 
 def ends(trace: Trace, axis: Axis) -> dict[str, float]:
-    """Where each event ends. What still goes on reaches the end of the axis, and a task spans all within it."""
+    """Where each event ends. A task spans all that is within it."""
     found: dict[str, float] = {}
     for event in reversed(trace.events):
-        status = getattr(event, "status", None)
-        going = status == "running" or (status == "waiting" and isinstance(event, Pause))
-        found[event.id] = end = max(1 if going else axis.x(event.end.timestamp()), found.get(event.id, 0))
+        found[event.id] = end = max(_end(event, axis), found.get(event.id, 0))
         if event.task:
             found[event.task] = max(end, found.get(event.task, 0))
     return found
+
+
+def _end(event: Event, axis: Axis) -> float:
+    match event:
+        case (
+            ModelCall(status="running") | ToolCall(status="running") | Task(status="running") | Pause(status="waiting")
+        ):
+            return 1
+        case ModelCall(status="lost"):
+            piece = axis.piece(event.at.timestamp())
+            return axis.x(piece.at + piece.seconds)
+    return axis.x(event.end.timestamp())

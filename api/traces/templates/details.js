@@ -31,8 +31,13 @@ function counting(heading, count) {
 
 function conversation(heading, ranges) {
   const positions = ranges.flatMap(([start, stop]) => Array.from({ length: stop - start }, (_, n) => start + n));
-  const shown = paged(positions, (position) => message(messages[position]));
-  return [counting(heading, positions.length), ...(shown.length ? shown : [make("p.quiet", "Nothing.")])];
+  const listed = (some) => paged(some, (position) => message(messages[position]));
+  const shown = make("div", ...listed(positions), !positions.length && make("p.quiet", "Nothing."));
+  const matches = positions.filter((position) => search.inMessage[position]);
+  if (matches.length && positions.length > PAGE) {
+    shown.prepend(button(".more", `Show only matches (${number(matches.length)})`, () => fill(shown, listed(matches))));
+  }
+  return [counting(heading, positions.length), shown];
 }
 
 /** The first items and the last, with a button between them for more. */
@@ -50,7 +55,7 @@ function message({ role, name, content = [], calls = [] }) {
     `div.box.message.from-${role}`,
     make("div.role", make("b", role), name),
     ...content.map(passage),
-    ...calls.map(([tool, args]) => make("div.request", make("code", tool), args.length > 0 && fields(args))),
+    ...paged(calls, ([tool, args]) => make("div.request", make("code", tool), args.length > 0 && fields(args))),
   );
 }
 
@@ -65,11 +70,17 @@ function passage(position) {
 }
 
 function words(text) {
-  const element = make(/^[[{]\s*["{[\n]/.test(text) ? "div.words.json" : "div.words", text.slice(0, LONG_TEXT));
+  const element = make(/^[[{]\s*["{[\n]/.test(text) ? "div.words.json" : "div.words", ...marked(text.slice(0, LONG_TEXT)));
   if (text.length > LONG_TEXT) {
-    element.append(button(".more", `Show all ${number(text.length)} characters`, () => element.replaceChildren(text)));
+    element.append(button(".more", `Show all ${number(text.length)} characters`, () => fill(element, marked(text))));
   }
   return element;
+}
+
+function marked(text) {
+  if (!search.query) return [text];
+  const pattern = new RegExp(`(${search.query.replace(/\W/g, "\\$&")})`, "i");
+  return text.split(pattern).map((piece, n) => (n % 2 ? make("mark", piece) : piece));
 }
 
 function fields(values) {

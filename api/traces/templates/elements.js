@@ -4,6 +4,9 @@ const byId = (id) => document.getElementById(id);
 const { cards, lanes, axis, messages, tools, texts } = JSON.parse(byId("data").textContent);
 const cardsById = new Map(cards.map((card) => [card.id, card]));
 const events = cards.filter((card) => card.kind !== "finding");
+/** What is searched for, and whether a message holds it. */
+const search = { query: "", inMessage: [] };
+let selected = null;
 
 /** `make("span.quiet", "text", child)`. Children that are false or missing are left out. */
 function make(selector, ...children) {
@@ -33,10 +36,10 @@ function entry(tag, card) {
   const line = make(
     `${tag}.entry.${card.kind}`,
     make("span.dot"),
-    make("span.agent", card.agent),
+    make("span.agent", card.agent ?? "user"),
     make("b", card.title),
     make("span.summary", brief(card.summary)),
-    card.flagged && make("span.status.open", "finding"),
+    card.flagged && make("span.status.open.flag", "finding"),
     card.tone !== "good" && badge(card),
     make("span.quiet", card.took),
   );

@@ -8,9 +8,9 @@ const LINE = 28;
 const list = byId("events");
 const only = { kinds: new Set(), agent: null };
 let shown = events;
-let selected = null;
 
-const isOf = (card, kind) => card.kind === kind || (kind === "trouble" && (card.tone === "bad" || card.flagged));
+const isTrouble = (card) => card.tone === "bad" || card.status === "unknown" || card.flagged;
+const isOf = (card, kind) => card.kind === kind || (kind === "trouble" && isTrouble(card));
 
 /** Only the lines in sight are made. */
 function drawList() {
@@ -18,7 +18,7 @@ function drawList() {
   const lines = shown.slice(first, first + 40).map((card, n) => {
     const line = entry("div", card);
     const place = { ariaPosInSet: first + n + 1, ariaSetSize: shown.length, ariaSelected: card === selected };
-    Object.assign(line, { id: `line-${first + n}`, role: "option" }, place);
+    Object.assign(line, { id: card === selected ? "current" : "", role: "option" }, place);
     line.style.top = `${(first + n) * LINE}px`;
     return line;
   });
@@ -31,11 +31,12 @@ function searching(query, inPrompts) {
   const has = (text) => Boolean(text?.toLowerCase().includes(query));
   const found = texts.map(has);
   const inFields = (values) => values.some(([name, value]) => has(name) || found[value]);
+  search.inMessage = messages.map(
+    ({ content = [], calls = [] }) =>
+      content.some((text) => found[text]) || calls.some(([tool, args]) => has(tool) || inFields(args)),
+  );
   const before = [0];
-  for (const { content = [], calls = [] } of messages) {
-    const matches = content.some((text) => found[text]) || calls.some(([tool, args]) => has(tool) || inFields(args));
-    before.push(before.at(-1) + matches);
-  }
+  for (const matches of search.inMessage) before.push(before.at(-1) + matches);
   const inRanges = (ranges) => ranges.some(([start, stop]) => before[stop] > before[start]);
   const ways = { text: (text) => found[text], fields: inFields, messages: inRanges, omitted: inRanges };
   if (inPrompts) ways.prompt = inRanges;
@@ -47,6 +48,7 @@ function searching(query, inPrompts) {
 
 function applyFilters() {
   const query = byId("search").value.trim().toLowerCase();
+  Object.assign(search, { query, inMessage: [] });
   const matches = query ? searching(query, byId("prompts").checked) : () => true;
   shown = events.filter(
     (card) =>
@@ -59,9 +61,10 @@ function applyFilters() {
   for (const chip of byId("filters").children) chip.ariaPressed = only.kinds.has(chip.value) || chip === agentChip;
   Object.assign(agentChip, { hidden: !only.agent, textContent: `${only.agent} ×` });
   list.scrollTop = 0;
-  drawTimeline(shown);
+  arrangeTimeline(shown);
+  pointAtSelected();
   drawList();
-  pointAt(selected);
+  if (selected) showDetails(selected);
 }
 
 function clearFilters() {
@@ -80,11 +83,10 @@ function select(card) {
   if (!card) return;
   selected = card;
   showDetails(card);
-  pointAt(card);
+  pointAtSelected();
   const position = shown.indexOf(card);
   if (position >= 0) {
     list.scrollTop = Math.min(Math.max(list.scrollTop, (position + 1) * LINE - list.clientHeight), position * LINE);
-    list.setAttribute("aria-activedescendant", `line-${position}`);
   }
   drawList();
 }
