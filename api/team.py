@@ -96,20 +96,24 @@ class Team(Generic[StateT, OutputT, DepsT]):
             raise SetupError(f"lease_seconds must be at least 1, not {lease_seconds!r}.")
         self._queue = None if queue is None else check_name(queue, "A queue's name")
         self._models = Models(model, prices or {})
-        self._roster, schema = Roster(entry, others, self._models), StateSchema(state)
+        self._roster, self._schema = Roster(entry, others, self._models), StateSchema(state)
+        self._guardrails, self._limits, self._lease_seconds = guardrails, limits, lease_seconds
         self._deps_type = get_origin(deps_type) or deps_type
         self._check_limits(limits)
         if db is None:
             db = os.environ.get("TEAMGRAPH_DB") or DEFAULT_DB
-        self.checkpointer = db if isinstance(db, SQLCheckpointer) else SQLCheckpointer(db)
-        self.checkpointer.database.codec.classes.declare(state)
-        self.store = SQLStore(self.checkpointer, embeddings=embeddings)
-        remembering = Remembering(self.store, app, self._roster.memories)
-        graph, self._crew = build(self._roster, schema, self.checkpointer, guardrails, remembering)
+        saver = db if isinstance(db, SQLCheckpointer) else SQLCheckpointer(db)
+        self._wire(saver, Remembering(SQLStore(saver, embeddings=embeddings), app, self._roster.memories))
+
+    def _wire(self, saver: SQLCheckpointer, remembering: Remembering) -> None:
+        """Build all that depends on the database."""
+        saver.database.codec.classes.declare(self._schema.model)
+        self.checkpointer, self.store = saver, remembering.store
+        graph, self._crew = build(self._roster, self._schema, saver, self._guardrails, remembering)
         self.graph = graph
         """The compiled graph, to inspect and draw."""
         self._snapshots = Snapshots(self._roster, self._crew, graph)
-        self._runner = Runner(self._snapshots, self._crew, limits, lease_seconds)
+        self._runner = Runner(self._snapshots, self._crew, self._limits, self._lease_seconds)
 
     def run(
         self,

@@ -1,5 +1,6 @@
 """Shows a run: its events as they come, what it waits for, and what it used."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from decimal import Decimal
@@ -83,6 +84,12 @@ def call_text(tool: str, args: dict[str, Any]) -> str:
     return f"{tool}({', '.join(f'{name}={as_json(value)}' for name, value in args.items())})"
 
 
+def _if_prose(value: Any) -> str:
+    """The data that stages hand each other is left to `teamgraph trace`."""
+    is_prose = isinstance(value, str) and value and not re.match(r'\{\s*["}]|\[\s*["{\[\]]', value)
+    return f": {one_line(value)}" if is_prose else ""
+
+
 class _Printer:
     """Only the conversation's own text is streamed: that of parallel workers would be interleaved."""
 
@@ -101,15 +108,17 @@ class _Printer:
                 self.end_line()
             case events.HandedOff():
                 self._note(event, f"hands off to {event.to}")
+            case events.ToolStarted() | events.ToolFinished() if event.tool == event.agent:
+                pass  # a plain function is its own tool, and its task says the same
             case events.ToolStarted():
                 self._note(event, f"calls {call_text(event.tool, event.args)}")
             case events.ToolFinished():
                 result = "" if event.result in (None, "") else f": {one_line(event.result)}"
                 self._note(event, f"{'got from' if event.ok else 'did not complete'} {event.tool}{result}")
             case events.TaskStarted():
-                self._note(event, f"starts a task: {event.input}")
+                self._note(event, f"starts a task{_if_prose(event.input)}")
             case events.TaskFinished(result=task):
-                self._note(event, f"ends its task, {task.status}: {one_line(task.error or task.output or '')}")
+                self._note(event, f"ends its task, {task.status}{_if_prose(task.error or task.output)}")
             case events.Compacted():
                 self._note(event, f"sums up {event.messages} older messages")
             case events.Retrying():

@@ -12,7 +12,6 @@ from teamgraph.checkpoints.items import Stored
 from teamgraph.checkpoints.lease import Lease
 from teamgraph.checkpoints.memories import Memories
 from teamgraph.checkpoints.scopes import Owner
-from teamgraph.graphs.conversation import build
 from teamgraph.graphs.roster import Roster
 from teamgraph.nodes.agent import Agent
 from teamgraph.nodes.functions import call_function
@@ -20,7 +19,6 @@ from teamgraph.nodes.models import Model
 from teamgraph.nodes.names import made_usable
 from teamgraph.nodes.remembering import Remembering
 from teamgraph.nodes.tools import Tool
-from teamgraph.snapshots import Snapshots
 from teamgraph.state.errors import SetupError
 from teamgraph.team import Team
 
@@ -71,12 +69,7 @@ def isolated(team: AnyTeam, db: SQLCheckpointer, app: str) -> AnyTeam:
             "The team's database is encrypted, so its trials must be: pass db=SQLCheckpointer(url, key=...)."
         )
     (roster, options), twin = parts(team), copy(team)
-    db.database.codec.classes.declare(options["state"])
-    twin.checkpointer, twin.store = db, SQLStore(db, embeddings=options["embeddings"])
-    remembering = _ByTrial(twin.store, app, roster.memories)
-    twin.graph, twin._crew = build(roster, team._crew.schema, db, options["guardrails"], remembering)
-    twin._snapshots = Snapshots(roster, twin._crew, twin.graph)
-    twin._runner = replace(team._runner, snapshots=twin._snapshots, crew=twin._crew, graph=twin.graph, running=set())
+    twin._wire(db, _ByTrial(SQLStore(db, embeddings=options["embeddings"]), app, roster.memories))
     if (memories := shared_memories(team)) and not shared_memories(twin):
         home, items = Owner(None, None, app, None).namespace, twin.store.items
         copies = twin.store.embedded([replace(item, namespace=(*home, item.namespace[-1])) for item in memories])

@@ -40,6 +40,13 @@ def echo(folder: Path, *, most_pages: int = 3, share: float | None = None, deep:
         return repr((message, folder.name, most_pages, share, deep))
     return Team(Pipeline(tell), model=model, db=db)
 
+def stages():
+    def split(text: str) -> dict:
+        return {"words": text.split()}
+    def count(found: dict) -> str:
+        return f"{len(found['words'])} words"
+    return Team(Pipeline(split, count))
+
 def parrot():
     return Team(Agent("parrot"), model=ScriptedModel(lambda request: request.last))
 
@@ -97,6 +104,16 @@ def test_parameters_become_typed_options_and_stdout_has_the_result_alone():
     assert "tell starts a task: hello" in result.stderr
     assert "noise" in result.stderr
     assert run("jobs:echo", "hi", "--folder", "a").stdout == "('hi', 'a', 3, None, True)\n"
+
+
+def test_function_stages_show_no_data():
+    assert run("jobs:stages", "a b").stderr.splitlines()[1:6] == [
+        "    split starts a task: a b",
+        "    split ends its task, done",
+        "    count starts a task",
+        "    count ends its task, done: 2 words",
+        "agent  calls  tokens in  tokens out  cost",
+    ]
 
 
 def test_help_is_the_apps_own():
