@@ -20,8 +20,7 @@ class Job(Generic[T]):
     """A coroutine that runs on the background loop, with the caller's context variables."""
 
     def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
-        with _starting:
-            self._loop = _loop(os.getpid())
+        self._loop = background_loop()
         if running_loop() is self._loop:
             coroutine.close()
             raise SetupError("Inside an async tool, await the team's arun() or aresume(): a sync call would deadlock.")
@@ -54,6 +53,16 @@ class Job(Generic[T]):
             self.future.set_result(task.result())
         except BaseException as error:
             self.future.set_exception(error)
+
+
+async def in_background(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Await work that has to run on the background loop, from any loop."""
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, background_loop()))
+
+
+def background_loop() -> asyncio.AbstractEventLoop:
+    with _starting:
+        return _loop(os.getpid())
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:

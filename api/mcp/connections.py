@@ -3,12 +3,11 @@
 import asyncio
 import atexit
 import os
-from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from contextvars import Context
 from functools import cache
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from fastmcp.client import Client
 from langchain.mcp import as_langchain_tool
@@ -18,11 +17,9 @@ from teamgraph.blocking import Job
 from teamgraph.mcp import failures
 from teamgraph.mcp.tools import unshown
 from teamgraph.mcp.transports import Opened, Streams, statuses
-from teamgraph.state.errors import SetupError
 
 CLOSE_SECONDS = 10
 
-T = TypeVar("T")
 Opener: TypeAlias = Callable[[], AbstractAsyncContextManager[Streams]]
 _open: set["Connection"] = set()
 
@@ -47,17 +44,32 @@ class Connection:
     def __init__(self, opener: Opener, seconds: float) -> None:
         self.tools: list[types.Tool] = []
         self.failure: str | None = "it was closed"
-        self._ready, self._ended = asyncio.Event(), False
-        self.task = asyncio.create_task(self._hold(opener, seconds), context=Context())
+        self.doubted = False
+        """Whether a call has had no answer since the server was last checked."""
+        self._ready, self._ended, self._seconds = asyncio.Event(), False, seconds
+        self._probing: asyncio.Task[None] | None = None
+        self.task = asyncio.create_task(self._hold(opener), context=Context())
         _open.add(self)
+        _close_at_exit(os.getpid())
         self.task.add_done_callback(self._forget)
 
     @property
     def is_over(self) -> bool:
         return self._ended or (self.failure is None and self.client.transport.has_ended)
 
+    @property
+    def is_ours(self) -> bool:
+        """Not if a forked process has it from its parent."""
+        return self.task.get_loop() is asyncio.get_running_loop()
+
     async def ready(self) -> None:
         await self._ready.wait()
+
+    async def check(self) -> None:
+        """One slow tool is no reason to lose the session, but a frozen server is."""
+        if self.doubted and not self.is_over:
+            self._probing = self._probing or asyncio.create_task(self._probe(), context=Context())
+            await asyncio.shield(self._probing)  # it must reach its verdict, although each call's timeout is shorter
 
     def end(self) -> None:
         """Only once: a second cancellation would cut short the ending of the process."""
@@ -69,21 +81,29 @@ class Connection:
         _open.discard(self)
         self._ready.set()
 
-    async def _hold(self, opener: Opener, seconds: float) -> None:
+    async def _probe(self) -> None:
+        try:
+            async with asyncio.timeout(self._seconds):
+                await self.client.list_tools()
+        except Exception:
+            self.end()
+        self.doubted, self._probing = False, None
+
+    async def _hold(self, opener: Opener) -> None:
         statuses.set(seen := list[int]())
         try:
             async with opener() as streams:
                 self.client = RawClient(Opened(streams), log_handler=_ignore)
                 try:
-                    async with asyncio.timeout(seconds):
+                    async with asyncio.timeout(self._seconds):
                         await self.client.__aenter__()  # type: ignore[no-untyped-call]
                         self.tools = await self.client.list_tools()
                     self.failure = None
                     self._ready.set()
                     await asyncio.Future()
                 except Exception as error:
-                    late = isinstance(error, TimeoutError)
-                    self._fail(f"no answer within {seconds:g} seconds" if late else failures.reason(error, seen))
+                    late = f"no answer within {self._seconds:g} seconds"
+                    self._fail(late if isinstance(error, TimeoutError) else failures.reason(error, seen))
                 finally:
                     await self.client.close()  # type: ignore[no-untyped-call]
         except Exception as error:
@@ -97,12 +117,11 @@ class Connection:
 
 
 class Link:
-    """The connection to one server, opened on demand and again after it is lost. Await its methods by `at_home`."""
+    """The connection to one server, opened on demand and again after it is lost. It lives on the background loop."""
 
     def __init__(self, label: str, opener: Opener, seconds: float) -> None:
         self.label, self._opener, self._seconds = label, opener, seconds
         self._connection: Connection | None = None
-        self._doubted = False
 
     async def tools(self) -> list[types.Tool]:
         return (await self._connected()).tools
@@ -130,19 +149,18 @@ class Link:
             blocks, artifact = await adapted.coroutine(**args)
             return blocks, artifact and artifact["structured_content"]
         except asyncio.CancelledError:
-            self._doubted = True
+            connection.doubted = True
             raise
         except Exception as error:
             failure = failures.verdict(self.label, error, seen)
         if isinstance(failure, failures.SessionEnded):
             connection.end()
-        self._doubted |= isinstance(failure, failures.ConnectionLost)
+        connection.doubted |= isinstance(failure, failures.ConnectionLost)
         raise failure  # outside the handler, or the core would judge it by what it wraps
 
     async def _connected(self) -> Connection:
-        if self._doubted and (connection := self._own()) and not (connection.is_over or connection.failure):
-            await self._probe(connection)
-        self._doubted = False
+        if connection := self._own():
+            await connection.check()
         if (connection := self._own()) is None or connection.is_over:
             if connection:
                 connection.end()
@@ -152,40 +170,18 @@ class Link:
             raise failures.Unavailable(f"{self.label} is unavailable ({connection.failure}).")
         return connection
 
-    async def _probe(self, connection: Connection) -> None:
-        """After a call that got no answer: one slow tool is no reason to lose the session, but a frozen server is."""
-        try:
-            async with asyncio.timeout(self._seconds):
-                await connection.client.list_tools()
-        except Exception:
-            connection.end()
-
     def _own(self) -> Connection | None:
-        """Not one that a forked process has from its parent."""
-        connection = self._connection
-        return connection if connection and connection.task.get_loop() is asyncio.get_running_loop() else None
-
-
-async def at_home(work: Coroutine[Any, Any, T]) -> T:
-    future: Future[T] = asyncio.run_coroutine_threadsafe(work, _home(os.getpid()))
-    return await asyncio.wrap_future(future)
+        return self._connection if self._connection and self._connection.is_ours else None
 
 
 @cache
-def _home(pid: int) -> asyncio.AbstractEventLoop:
-    async def here() -> asyncio.AbstractEventLoop:
-        return asyncio.get_running_loop()
-
-    try:
-        loop = Job(here()).result()
-    except SetupError:  # this is that loop
-        loop = asyncio.get_running_loop()
+def _close_at_exit(pid: int) -> None:
+    """Asked for once the background loop is there, so that it runs before the loop's own ending."""
 
     async def close_all() -> None:
-        await _close([connection for connection in _open if connection.task.get_loop() is loop])
+        await _close([connection for connection in _open if connection.is_ours])
 
     atexit.register(lambda: os.getpid() == pid and Job(close_all()).result())
-    return loop
 
 
 async def _close(connections: list[Connection]) -> None:

@@ -11,9 +11,9 @@ from typing import Any, Self, TypeAlias, TypedDict, Unpack
 import httpx2
 from mcp import StdioServerParameters, types
 
-from teamgraph.blocking import Job
+from teamgraph.blocking import Job, in_background
 from teamgraph.mcp import transports
-from teamgraph.mcp.connections import Link, Opener, at_home
+from teamgraph.mcp.connections import Link, Opener
 from teamgraph.mcp.failures import Unavailable
 from teamgraph.mcp.tools import RemoteTool
 from teamgraph.nodes.tools import Tool
@@ -73,7 +73,7 @@ class Server:
         if unknown := options.keys() - Selection.__annotations__.keys():
             raise SetupError(f"There is no option {choices(unknown)}. There are: {choices(Selection.__annotations__)}.")
         try:
-            listed = {tool.name: tool for tool in await at_home(self._link.tools())}
+            listed = {tool.name: tool for tool in await in_background(self._link.tools())}
         except Unavailable as error:
             raise SetupError(str(error)) from None
         allowed, approval, idempotent = (
@@ -103,10 +103,10 @@ class Server:
         Job(self.aclose()).result()
 
     async def aclose(self) -> None:
-        await at_home(self._link.close())
+        await in_background(self._link.close())
 
     async def _send(self, tool: types.Tool, args: dict[str, Any]) -> tuple[list[Any], Any]:
-        return await at_home(self._link.call(tool, args))
+        return await in_background(self._link.call(tool, args))
 
     def _by_name(self, option: str, given: Any, listed: Collection[str]) -> dict[str, Any]:
         """A misspelt name raises, since it might be that of the one tool that needs approval."""

@@ -1,14 +1,15 @@
 """Servers that are unreachable, odd or broken."""
 
 import json
-import subprocess
 import sys
-import time
+from pathlib import Path
 
 import psutil
 import pytest
 
 from support import mcp_rogue
+from support.kernel import printed_in_a_kernel
+from support.processes import run_script, until
 from support.talk import echo_results, scripted, then
 from teamgraph import Agent, InvalidInput, Limits, SetupError, reject, retry
 from teamgraph.mcp import HttpServer, StdioServer
@@ -40,8 +41,7 @@ def pid(act, **args):
 
 
 def wait_until_gone(process):
-    while psutil.pid_exists(process):
-        time.sleep(0.01)
+    until(lambda: not psutil.pid_exists(process))
 
 
 @pytest.fixture
@@ -167,11 +167,15 @@ def test_a_retry_reaches_a_new_process():
         assert pid(server.tools()[0])
 
 
-def test_a_frozen_process_is_replaced():
+def test_a_frozen_process_is_replaced_although_each_call_gives_up_sooner():
+    def answer():
+        result = outcome(tools)
+        return result.startswith("{") and json.loads(result)
+
     with StdioServer(*ROGUE, connect_timeout=3) as server:
-        first = pid(server.tools()[0], freeze=True)
-        assert outcome(server.tools(timeout=0.1)).startswith("unknown_outcome")
-        assert pid(server.tools()[0]) != first
+        first, tools = pid(server.tools()[0], freeze=True), server.tools(timeout=1)
+        assert outcome(tools).startswith("unknown_outcome")
+        assert until(answer)["pid"] != first
     wait_until_gone(first)
 
 
@@ -219,21 +223,38 @@ def test_a_process_ends_when_its_server_is_closed_or_forgotten():
 
 
 def test_exit_ends_even_a_stubborn_process_and_a_fork_has_its_own():
-    program = f"""
-import os, sys
+    Path("program.py").write_text(f"""
+import ctypes, os
 from teamgraph.mcp import StdioServer
+leave = ctypes.pythonapi.Py_Exit  # as a program ends; a child of the fork server would skip the exit handlers
 [act] = StdioServer(*{ROGUE}).tools()
 print(act(), flush=True)
 if not os.fork():
-    print(act())
-    sys.exit()
+    print(act(), flush=True)
+    leave(0)
 os.wait()
-print(act(stubborn=True, freeze=True))
-"""
-    ran = subprocess.run(
-        [sys.executable, "-Wignore:This process", "-c", program], capture_output=True, text=True, check=False
-    )
-    assert (ran.returncode, ran.stderr) == (0, "")
-    parent, child, parent_again = (json.loads(line)["pid"] for line in ran.stdout.splitlines())
+print(act(stubborn=True, freeze=True), flush=True)
+leave(0)
+""")
+    status, output, errors = run_script("program.py")
+    assert (status, errors) == (0, "")
+    parent, child, parent_again = (json.loads(line)["pid"] for line in output.splitlines())
     assert parent == parent_again != child
     assert not any(map(psutil.pid_exists, (parent, child)))
+
+
+def test_tools_work_in_a_jupyter_kernel_with_and_without_await():
+    cell = f"""
+from teamgraph import Agent, Team
+from teamgraph.mcp import StdioServer
+from teamgraph.testing import ScriptedModel, call
+
+def clerk(tools):
+    return Team(Agent("clerk", tools=tools), model=ScriptedModel(call("act"), lambda asked: asked.results[0]))
+
+with StdioServer(*{ROGUE}) as server:
+    print(clerk(server.tools()).run("Hi").output)
+    print((await clerk(await server.atools()).arun("Hi")).output)
+"""
+    plain, awaited = map(json.loads, printed_in_a_kernel(cell).splitlines())
+    assert (plain["tool"], plain) == ("act", awaited)

@@ -6,7 +6,6 @@ import signal
 import sys
 import time
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 from types import SimpleNamespace
 
@@ -33,6 +32,8 @@ def answer(request, tools=(ACT,)):
 @contextmanager
 def over_http(port=0):
     """`act` answers with the `status`, `type` and `body` that it is given. Status 0 drops the connection."""
+    from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer  # slow, and the stdio server does without
+
     site = SimpleNamespace(session="first", calls=0, locked=False, fetched=False)
 
     class Handler(BaseHTTPRequestHandler):
