@@ -1,7 +1,8 @@
 """One journaled call of a remote agent.
 
 Only the sending of a message is a side effect whose outcome can be lost. Once the agent has named its task, the journal
-holds that id, and any later stretch of the run reattaches.
+holds that id, and any later stretch of the run reattaches. So the task is left to go on when the run only breaks off,
+and is cancelled when nobody wants its result.
 """
 
 import asyncio
@@ -60,7 +61,7 @@ class RemoteCall:
         """Take the call as far as it can go: to its end, or to a question for a person."""
         if self.link.thread != self.lease.thread:
             self._leave_to_source()
-        if self.entry.unsettled or self.entry.outcome == "ok":
+        if self.entry.outcome == "ok" or (self.entry.unsettled and not self.link.is_open):
             return
         self.scope.pause_if_stopped()
         async with self.remote.connect(self.lease.run.user) as channel:
@@ -81,7 +82,11 @@ class RemoteCall:
             except (Refused, Lost) as error:
                 ending, failure = self._after(error), error
             except asyncio.CancelledError:
-                await _despite_cancels(self._stop(channel))
+                if self.lease.cancelled or self.scope.run.halted.intersection(self.scope.path.split("/")):
+                    await _despite_cancels(self._stop(channel))
+                elif self.scope.within and self.link.is_open and not self.entry.pending:
+                    # Else a task that is out of time would fail, and its supervisor might order the same again.
+                    self._save(self._unknown(f"The wait was cut short. {self._going_on}"))
                 raise
             span.ended_with(ending or self.entry, failure)
         if ending:
@@ -115,9 +120,10 @@ class RemoteCall:
         return self._asking(report, report.note) if report.state == "asking" else await self._ended(report)
 
     async def _has_moved_on(self, channel: Channel) -> bool:
-        """Somebody at the other end may have settled what it asks, as its operator does with an approval."""
+        """Whether no person is needed after all: the task is in sight again, or its own operator has answered it."""
         with suppress(Refused, Lost):
-            if (await channel.look(self.link.task, patiently=False)).mark != self.link.asked:
+            report = await channel.look(self.link.task, patiently=False)
+            if report.state != "asking" or report.mark != self.link.asked:
                 self.lease.save(entry := self.entry.opened())
                 self.entry = entry
         return not self.entry.pending
@@ -148,9 +154,10 @@ class RemoteCall:
         except Refused:
             self.entry = before
             raise
-        self.entry = intent.opened()
         self._keep(task=link.task or report.task, context=report.context or link.context, answered=len(before.answers))
-        await asyncio.wrap_future(self.lease.save(self.entry))
+        if self.link.task:  # a bare message cannot be fetched again, so the intent stands until that is journaled
+            self.entry = intent.opened()
+            self.lease.save(self.entry)
         return report
 
     def _asking(self, report: Report, note: str) -> Entry:
@@ -175,11 +182,11 @@ class RemoteCall:
             self._start_afresh()
             return self._unknown(f"{error} {CHECK} retry() sends it anew.")
         if self.link.task:
-            return self._unknown(f"{error} Its task {self.link.task!r} may have gone on. retry() reattaches to it.")
+            return self._unknown(f"{error} {self._going_on}")
         return self._unknown(f"{error} {CHECK}") if isinstance(error, Lost) else self.entry.done("error", str(error))
 
     async def _stop(self, channel: Channel) -> None:
-        """The run was stopped, or this task given up, so the remote task is to stop too."""
+        """The run was cancelled, or this task given up, so the remote task is to stop too."""
         with suppress(TeamError):  # another runner has taken the thread, and the remote task with it
             await asyncio.wrap_future(self.lease.save(self.entry))
             if not await _call_off(channel, self.link) or self.entry.unsettled:
@@ -198,6 +205,10 @@ class RemoteCall:
         """The next message is a new one, for a new task."""
         self._keep(task="", over=False, asked="", answered=0)
         self.entry = self.entry.opened(outcome=None, result=None, rejected=None, answers=(), tries=self.entry.tries + 1)
+
+    @property
+    def _going_on(self) -> str:
+        return f"Its task {self.link.task!r} may be going on. retry() reattaches to it, and reject() cancels it."
 
     def _unknown(self, note: str) -> Entry:
         return self.entry.asking("unknown_outcome", note=note)

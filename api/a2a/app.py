@@ -1,6 +1,7 @@
 """A team as an ASGI app."""
 
 from collections.abc import Collection
+from functools import lru_cache
 from typing import Any, Literal, TypeAlias, get_args
 
 from a2a.server.context import ServerCallContext
@@ -13,7 +14,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from teamgraph.a2a.card import card_of, served_at
-from teamgraph.a2a.gate import Authenticate, guarded
+from teamgraph.a2a.gate import Authenticate, Endpoint, guarded
 from teamgraph.a2a.handler import Handler
 from teamgraph.a2a.http import TRACE_CONTEXT
 from teamgraph.a2a.service import Service
@@ -61,10 +62,14 @@ def create_app(
     card = card_of(team, service.name, description, version, secured=authenticate is not None)
     [rpc] = create_jsonrpc_routes(Handler(service), "/", _WithCaller())
 
+    @lru_cache(16)
+    def card_at(address: str) -> Endpoint:
+        [route] = create_agent_card_routes(served_at(card, address), cache_control="no-cache")
+        return route.endpoint
+
     async def show_card(request: Request) -> Response:
         here = request.url.replace(path=request.url.path.removesuffix(AGENT_CARD_WELL_KNOWN_PATH) + "/", query="")
-        [route] = create_agent_card_routes(served_at(card, url or str(here)), cache_control="no-cache")
-        return await route.endpoint(request)  # type: ignore[no-any-return]
+        return await card_at(url or str(here))(request)
 
     async def call(request: Request) -> Response:
         theirs, ours = trace.get_current_span(TRACE_CONTEXT.extract(request.headers)), trace.get_current_span()

@@ -1,6 +1,7 @@
 """Who may call: those whom the operator's function knows or, without one, programs on this machine."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from hashlib import sha256
 from ipaddress import ip_address
 from typing import TypeAlias
@@ -15,6 +16,7 @@ from teamgraph.state.errors import SetupError
 Authenticate: TypeAlias = Callable[[Request], str | Awaitable[str | None] | None]
 Endpoint: TypeAlias = Callable[[Request], Awaitable[Response]]
 MIN_TOKEN = 16
+MOST_VALUES = 20_000
 FORWARDED = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
 
 
@@ -61,9 +63,23 @@ def guarded(endpoint: Endpoint, authenticate: Authenticate | None) -> Endpoint:
             # A web page can post a form or plain text anywhere, but JSON only with the server's consent.
             if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
                 return PlainTextResponse("The content type must be application/json.", 415)
+            if await _has_too_many_values(request):
+                return PlainTextResponse(f"A request can hold {MOST_VALUES:,} JSON values. Send more as a file.", 413)
         return await endpoint(request)
 
     return gate
+
+
+async def _has_too_many_values(request: Request) -> bool:
+    """The SDK is slow over each value, and a megabyte of them would hold up every caller for many seconds."""
+    with suppress(ValueError, RecursionError):  # the SDK says what is wrong with it
+        values = [await request.json()]
+        for value in values:
+            if isinstance(value, dict | list):
+                values += value.values() if isinstance(value, dict) else value
+            if len(values) > MOST_VALUES:
+                return True
+    return False
 
 
 def _is_local(request: Request) -> bool:

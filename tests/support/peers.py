@@ -193,3 +193,14 @@ def run_remote(url, folder, text):
 
     os.chdir(folder)
     Team(RemoteAgent("plain", url)).run(text, thread="t")
+
+
+def die_before_journaling_the_answer(*arguments):
+    from teamgraph.nodes.remote_call import RemoteCall
+
+    async def die(call, report):
+        await asyncio.wrap_future(call.lease.write(lambda transaction: None))  # what was queued is stored
+        os._exit(9)
+
+    RemoteCall._ended = die
+    run_remote(*arguments)

@@ -14,9 +14,22 @@ from starlette.routing import Route
 
 from support import peers, shop
 from support.peers import calling, said, serving
-from support.processes import child, until
+from support.processes import PATIENCE, child, exit_code, until
 from support.talk import echo_results, scripted, then
-from teamgraph import Agent, Context, SetupError, Team, TeamError, ThreadBusy, approve, ask_user, reject, respond, retry
+from teamgraph import (
+    Agent,
+    Context,
+    Limits,
+    SetupError,
+    Team,
+    TeamError,
+    ThreadBusy,
+    approve,
+    ask_user,
+    reject,
+    respond,
+    retry,
+)
 from teamgraph.a2a import RemoteAgent, bearer_tokens, create_app
 from teamgraph.graphs import Parallel, Pipeline
 from teamgraph.testing import call
@@ -154,6 +167,13 @@ def test_after_a_kill_a_resume_reattaches_and_sends_nothing(url, heard):
     assert heard() == [hold()]
 
 
+def test_cancel_reaches_the_remote_task_of_a_run_that_has_crashed(url, heard):
+    team = Team(RemoteAgent("plain", url))
+    with child(peers.run_remote, url, Path.cwd(), hold()):
+        until(lambda: is_linked(team))
+    assert (team.cancel("t").reason, heard()) == ("cancelled", [hold(), "cancelled"])
+
+
 @pytest.mark.parametrize("depth", ["entry", "worker"])
 async def test_cancel_reaches_the_remote_task_which_only_a_retry_sends_again(url, heard, depth):
     team = Team(RemoteAgent("plain", url)) if depth == "entry" else boss(RemoteAgent("plain", url), hold())
@@ -165,6 +185,45 @@ async def test_cancel_reaches_the_remote_task_which_only_a_retry_sends_again(url
     [item] = (await team.aresume("t")).pending
     assert (item.kind, heard()) == ("unknown_outcome", [hold(), "cancelled"])
     assert (await team.aresume("t", {item.id: retry()})).output == f"did {hold()}"
+
+
+@pytest.mark.parametrize(
+    ("depth", "stop"), [("entry", "Ctrl+C"), ("worker", "Ctrl+C"), ("worker", "drain"), ("part", "drain")]
+)
+async def test_a_run_that_breaks_off_leaves_the_remote_task_to_a_resume(url, heard, depth, stop):
+    remote = RemoteAgent("plain", url)
+    team = boss(remote, hold()) if depth == "worker" else Team(Pipeline(remote) if depth == "part" else remote)
+    running = asyncio.create_task(team.arun(hold(), thread="t"))
+    await asyncio.to_thread(until, lambda: is_linked(team))
+    running.cancel() if stop == "Ctrl+C" else team._runner.drain("as a fleet's worker does on SIGTERM")
+    await asyncio.wait([running])
+    assert team.get("t").status == "stopped"
+    Path("go").touch()
+    assert ((await team.aresume("t")).output, heard()) == (f"did {hold()}", [hold()])
+
+
+def test_a_task_that_is_out_of_time_is_an_unknown_outcome_and_not_for_the_supervisor_to_order_again(url, heard):
+    team = boss(RemoteAgent("plain", url), "ask size")
+    [question] = team.run("Go", thread="t").pending
+    [item] = team.resume("t", {question.id: respond(hold())}, limits=Limits(task_seconds=1)).pending
+    assert item.kind == "unknown_outcome"
+    Path("go").touch()
+    run = team.resume("t", {item.id: retry()}, limits=Limits(task_seconds=PATIENCE))
+    assert (run.output, heard()) == (f"chose {hold()}", ["ask size", hold()])
+
+
+def test_a_message_that_was_answered_with_no_task_is_not_sent_again_after_a_crash(url, heard):
+    with child(peers.die_before_journaling_the_answer, url, Path.cwd(), "chat") as process:
+        assert exit_code(process) == 9
+    [item] = Team(RemoteAgent("plain", url)).resume("t").pending
+    assert (item.kind, heard()) == ("unknown_outcome", ["chat"])
+
+
+def test_cancel_reaches_the_remote_task_of_a_run_that_waits(url, heard):
+    team = boss(RemoteAgent("plain", url), "ask size")
+    team.run("Go", thread="t")
+    assert (team.cancel("t").reason, heard()) == ("cancelled", ["ask size", "cancelled"])
+    assert [item.kind for item in team.resume("t").pending] == ["unknown_outcome"]
 
 
 async def test_a_runner_that_has_lost_its_thread_leaves_the_remote_task_to_the_next(url, heard):

@@ -272,7 +272,9 @@ async def test_the_gate_refuses_strangers_web_pages_and_large_requests():
             assert (await plain.post(url, content="{}", headers={"Content-Type": "text/plain"})).status_code == 415
             assert (await plain.post(url, json={"a": "x" * 1000})).status_code == 413
             chunked = await plain.post(url, content=chunks(), headers={"Content-Type": "application/json"})
-            assert "too large" in chunked.text
+            assert chunked.status_code == 413
+            crowded = await plain.post(secured, json=[{"a": 0}] * 10_000, headers={"Authorization": f"Bearer {ANN}"})
+            assert (crowded.status_code, "20,000 JSON values" in crowded.text) == (413, True)
         for token in None, ANN + "x":
             async with calling(secured, token) as stranger:
                 with pytest.raises(A2AClientError, match="401"):
