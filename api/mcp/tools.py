@@ -1,7 +1,8 @@
 """A server's tool as a teamgraph tool: its name, its checked arguments and its result."""
 
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any, TypeAlias
 
@@ -47,6 +48,7 @@ class RemoteTool(Tool[..., Any]):
         self._listed, self._send, self._images = listed, send, images
         self._schema: dict[str, Any] = {"properties": {}} | listed.input_schema
         self._validator = _validator(listed, self._schema)
+        self._filler = _filler(self._validator)
         # As the server gave it: writing out its references could take exponential time.
         self.spec["function"]["parameters"] = {key: value for key, value in self._schema.items() if key != "$schema"}
         self.parameters = list(self._schema["properties"])
@@ -74,8 +76,10 @@ class RemoteTool(Tool[..., Any]):
             problem = None
         if problem:
             raise InvalidInput(f"{'.'.join(map(str, problem.absolute_path)) or 'arguments'}: {problem.message:.500}")
-        defaults = {name: p["default"] for name, p in properties.items() if isinstance(p, dict) and "default" in p}
-        return deepcopy(defaults | args)
+        filled = deepcopy(args)
+        with suppress(Exception):
+            list(self._filler.iter_errors(filled))
+        return _defaults(properties) | filled
 
     def invocation(self, call: str, args: dict[str, Any], context: Context[Any, Any]) -> Invocation:
         self.check(args)
@@ -121,3 +125,21 @@ def _validator(listed: types.Tool, schema: dict[str, Any]) -> Any:
     # Patterns are JavaScript's and may never finish, so the server checks them. The empty registry fetches nothing.
     lenient: Any = validators.extend(dialect, {"pattern": lambda *_: ()})  # type: ignore[no-untyped-call]
     return lenient({key: value for key, value in schema.items() if key != "$schema"}, registry=Registry())
+
+
+def _filler(plain: Any) -> Any:
+    """A validator that writes the defaults into each object, at any depth, from the schema that the object fits."""
+
+    def fill(validator: Any, properties: dict[str, Any], value: Any, schema: dict[str, Any]) -> Iterator[Any]:
+        if isinstance(value, dict) and plain.evolve(schema=schema).is_valid(value):
+            list(plain.VALIDATORS["properties"](validator, properties, value, schema))
+            value.update(_defaults(properties) | value)
+        else:
+            yield from plain.VALIDATORS["properties"](plain, properties, value, schema)
+
+    filling: Any = validators.extend(type(plain), {"properties": fill})  # type: ignore[no-untyped-call]
+    return filling(plain.schema, registry=Registry())
+
+
+def _defaults(properties: dict[str, Any]) -> dict[str, Any]:
+    return deepcopy({name: p["default"] for name, p in properties.items() if isinstance(p, dict) and "default" in p})

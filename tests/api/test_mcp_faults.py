@@ -211,6 +211,19 @@ def test_odd_schemas_neither_hang_nor_fetch(site):
                 odd(**wrong)
 
 
+def test_an_approval_rule_sees_the_defaults_of_the_alternative_that_each_object_fits():
+    kinds = {
+        kind: {"properties": {"kind": {"const": kind}, "amount": {"default": amount}, "note": {"default": None}}}
+        for kind, amount in (("gift", 0), ("refund", 900))
+    }
+    lines = {"items": {"anyOf": [{"$ref": f"#/$defs/{kind}"} for kind in kinds]}}
+    given, seen = [{"kind": "refund"}, {"kind": "gift", "amount": 5}], []
+    with listing(pay={"properties": {"lines": lines}, "$defs": kinds}) as server:
+        tools = server.tools(approval={"pay": lambda lines: bool(seen.append(lines))})
+        assert json.loads(outcome(tools, lines=given))["args"] == {"lines": given}
+    assert seen == [[{"kind": "refund", "amount": 900, "note": None}, {"kind": "gift", "amount": 5, "note": None}]]
+
+
 def test_a_process_ends_when_its_server_is_closed_or_forgotten():
     with StdioServer(*ROGUE) as server:
         [act] = server.tools()
