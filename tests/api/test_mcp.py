@@ -3,38 +3,33 @@
 import asyncio
 import json
 import socket
-import subprocess
 import sys
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
+from support import mcp_shop
+from support.processes import child
 from support.talk import echo_results, scripted, then
 from teamgraph import Agent, SetupError, approve, respond
 from teamgraph.mcp import HttpServer, StdioServer
 from teamgraph.testing import call
 
-SHOP = Path(__file__).parent.parent / "support" / "mcp_shop.py"
-
 
 @contextmanager
 def http_shop():
-    with socket.create_server(("127.0.0.1", 0)) as listening:
-        url, descriptor = f"http://127.0.0.1:{listening.getsockname()[1]}/mcp", listening.fileno()
-        process = subprocess.Popen([sys.executable, SHOP, str(descriptor)], pass_fds=[descriptor])
-    with process, HttpServer(url, headers={"x-key": "s3cret"}, connect_timeout=200) as server:
-        try:
+    with socket.create_server(("127.0.0.1", 0)) as listening, child(mcp_shop.over_http, listening):
+        url = f"http://127.0.0.1:{listening.getsockname()[1]}/mcp"
+        listening.close()  # the child has its own, so the port dies with it
+        with HttpServer(url, headers={"x-key": "s3cret"}, connect_timeout=200) as server:
             yield server
-        finally:
-            process.kill()
 
 
 @pytest.fixture(scope="module", params=["stdio", "http"])
 def shop(request):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("BANK_PASSWORD", "s3cret")
-        stdio = StdioServer(sys.executable, SHOP, env={"SHOP_KEY": "given"}, connect_timeout=200)
+        stdio = StdioServer(sys.executable, mcp_shop.__file__, env={"SHOP_KEY": "given"}, connect_timeout=200)
         with stdio if request.param == "stdio" else http_shop() as server:
             yield server
 

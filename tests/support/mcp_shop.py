@@ -1,8 +1,6 @@
-"""An MCP server built with the official SDK. It speaks stdio, or HTTP on the socket whose descriptor it is given."""
+"""An MCP server built with the official SDK. As a program, it speaks stdio."""
 
 import os
-import socket
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -71,10 +69,11 @@ def report(size: int) -> str:
     return "x" * size
 
 
-if len(sys.argv) > 1:
+def over_http(listening):
     import uvicorn
 
-    config = uvicorn.Config(server.streamable_http_app(), log_level="critical")
-    uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
-else:
+    uvicorn.Server(uvicorn.Config(server.streamable_http_app(), log_level="critical", ws="none")).run([listening])
+
+
+if __name__ == "__main__":
     server.run()
