@@ -188,7 +188,7 @@ class Flow:
             late = (task for task, worker in workers.items() if not worker.done())
             stopped = dict.fromkeys(late, f"the deadline of {seconds:g} seconds had passed")
         finally:
-            await halt(self._scope.run, entries, list(workers.values()), grace)
+            await halt(self._scope.run, [e for e in entries if e.id in stopped], list(workers.values()), grace)
         for outcome in await everyone:
             if isinstance(outcome, Exception) and not isinstance(outcome, GraphInterrupt):
                 raise outcome

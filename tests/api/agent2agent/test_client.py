@@ -188,7 +188,8 @@ async def test_cancel_reaches_the_remote_task_which_only_a_retry_sends_again(url
 
 
 @pytest.mark.parametrize(
-    ("depth", "stop"), [("entry", "Ctrl+C"), ("worker", "Ctrl+C"), ("worker", "drain"), ("part", "drain")]
+    ("depth", "stop"),
+    [("entry", "Ctrl+C"), ("part", "Ctrl+C"), ("worker", "Ctrl+C"), ("worker", "drain"), ("part", "drain")],
 )
 async def test_a_run_that_breaks_off_leaves_the_remote_task_to_a_resume(url, heard, depth, stop):
     remote = RemoteAgent("plain", url)
