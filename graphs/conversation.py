@@ -53,7 +53,15 @@ def build(
         has_views=any(edge.view for role in roles for edge in role.edges.values()),
         shape=roster.shape(),
     )
-    return builders[roster.entry].compile(saver, name=roster.entry), crew
+    graph = builders[roster.entry].compile(saver, name=roster.entry)
+    graph.__class__ = _DrawnLocally
+    return graph, crew
+
+
+class _DrawnLocally(CompiledStateGraph[Any, Any, Any, Any]):
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        """LangGraph would send the graph to a web service. Jupyter draws Mermaid itself."""
+        return dict.fromkeys(["text/vnd.mermaid", "text/plain"], self.get_graph().draw_mermaid())
 
 
 def _conversation(roster: Roster, channels: Any, start: str) -> Builder:

@@ -5,7 +5,6 @@ That is sound because no message of a team's log ever changes: users' code is on
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
@@ -14,12 +13,21 @@ from langchain_core.messages import BaseMessage
 T = TypeVar("T")
 
 
+class _Watch(weakref.ref[BaseMessage]):
+    __slots__ = ("key",)
+    key: int
+
+
 class Memo(Generic[T]):
     """Keeps something about each message for as long as the message lives."""
 
     def __init__(self) -> None:
-        self._known: dict[int, T] = {}
-        self._watched: dict[int, weakref.ref[BaseMessage]] = {}
+        known, watches = dict[int, T](), dict[int, _Watch]()
+
+        def forget(watch: Any) -> None:
+            del known[watch.key], watches[watch.key]
+
+        self._known, self._watches, self._forget = known, watches, forget
 
     def of(self, messages: Sequence[BaseMessage], make: Callable[[list[BaseMessage]], Iterable[T]]) -> list[T]:
         """`make` is given those that are new."""
@@ -30,11 +38,9 @@ class Memo(Generic[T]):
 
     def keep(self, messages: Sequence[BaseMessage], values: Iterable[T]) -> None:
         for message, value in zip(messages, values, strict=True):
-            key = id(message)
-            self._known[key], self._watched[key] = value, weakref.ref(message, partial(self._forget, key))
-
-    def _forget(self, key: int, _: object) -> None:
-        del self._known[key], self._watched[key]
+            watch = _Watch(message, self._forget)
+            watch.key = id(message)
+            self._known[watch.key], self._watches[watch.key] = value, watch
 
 
 _copies = Memo[BaseMessage]()

@@ -6,6 +6,7 @@ from itertools import combinations, pairwise
 from xml.etree import ElementTree
 
 import pytest
+from IPython.core.formatters import DisplayFormatter
 
 from support.talk import by_agent, scripted, then
 from teamgraph import Agent, Team, tool
@@ -96,3 +97,11 @@ def test_a_run_shows_what_it_waits_for_and_what_it_used_as_text():
     assert f"Approval for lead, id {run.pending[0].id} pay(to=" in text
     assert f"1 task: 1 done clerk, done: {HOSTILE} {HOSTILE}" in text
     assert text.endswith(f"Total 3 {run.usage.input_tokens} {run.usage.output_tokens} unknown")
+
+
+def test_the_compiled_graph_is_drawn_by_the_notebook_and_not_by_a_web_service():
+    graph = Team(Agent("lead", workers=[Agent("clerk")]), model=ScriptedModel()).graph
+    for shown in graph, graph.with_config(tags=["copy"]):
+        bundle, _ = DisplayFormatter().format(shown)
+        assert "image/png" not in bundle
+        assert "clerk.task" in bundle["text/vnd.mermaid"]
