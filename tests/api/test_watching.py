@@ -114,4 +114,4 @@ def test_what_cannot_be_printed_as_it_is_does_not_end_the_run(monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), encoding="ascii"))
     with team.stream("Go") as stream:
         assert stream.watch().status == "done"
-    assert written.getvalue().endswith(b'sales ends its task, done: {"2026-01-02": 5}\na> F\\xfcnf.\n')
+    assert written.getvalue().endswith(b"sales ends its task, done\na> F\\xfcnf.\n")

@@ -90,7 +90,7 @@ def test_kill_9_in_the_middle_of_every_tool(db_url, make_team, point):
     assert make_team is office or not asked_again
 
 
-@pytest.mark.parametrize(("make_team", "commits"), [(desk, 1), (desk, 6), (desk, 11), (office, 9), (office, 18)])
+@pytest.mark.parametrize(("make_team", "commits"), [(desk, 1), (desk, 6), (desk, 11), (office, 7), (office, 13)])
 def test_kill_9_at_a_commit(db_url, make_team, commits):
     processes.crash(make_team, db_url, commits)
 
