@@ -13,6 +13,7 @@ from teamgraph.nodes.replies import calls_of
 from teamgraph.nodes.results import effects_of, finished_stages, merge, result_message
 from teamgraph.nodes.scope import Scope
 from teamgraph.state.errors import InvalidInput
+from teamgraph.state.memo import unshared
 from teamgraph.state.schema import OUTPUT, Values
 
 Input: TypeAlias = str | list[str | dict[str, Any]] | HumanMessage
@@ -31,7 +32,7 @@ def as_message(given: Any) -> HumanMessage:
         raise InvalidInput("The input is empty.")
     if (size := len(content) if isinstance(content, str) else len(str(blocks))) > MAX_INPUT_CHARS:
         raise InvalidInput(f"The input has {size:,} characters, and the limit is {MAX_INPUT_CHARS:,}.")
-    message = HumanMessage(content if isinstance(content, str) else blocks)
+    message = HumanMessage(content if isinstance(content, str) else unshared(blocks))
     if isinstance(given, HumanMessage):
         message.id, message.name = given.id, given.name and made_usable(given.name)
     return message

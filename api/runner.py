@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, TypeAlias, TypeVar
@@ -25,7 +26,7 @@ from teamgraph.run import Run
 from teamgraph.snapshots import Snapshots
 from teamgraph.state.answers import Answer
 from teamgraph.state.errors import StorageError, TeamError, ThreadBusy, explain
-from teamgraph.state.events import Event
+from teamgraph.state.events import Event, Token
 from teamgraph.state.limits import Limits
 from teamgraph.state.records import Status
 from teamgraph.state.schema import Values
@@ -112,7 +113,7 @@ class Runner:
         self, lease: Lease, deps: Any, listener: Listener, *, begun: bool, after_stop: bool
     ) -> Run[Any, Any]:
         limits = self.limits.under(lease.run.detail.get("limits", {}))
-        self.running.add(run := Running(self.crew, lease, limits, deps, listener))
+        self.running.add(run := Running(self.crew, lease, limits, deps, listener and partial(_tell, listener)))
         try:
             try:
                 with telemetry.stretch(lease, self.crew.shape.entry) as spans:
@@ -209,3 +210,8 @@ class Runner:
         with suppress(TeamError):
             failure.run = self.snapshots.describe(lease.run, await self.snapshots.values(lease.thread))
         return failure
+
+
+def _tell(listener: Callable[[Event], None], event: Event) -> None:
+    """An event's arguments and results are the log's and the journal's own, and its reader may edit them."""
+    listener(event if isinstance(event, Token) else deepcopy(event))

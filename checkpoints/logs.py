@@ -43,5 +43,5 @@ class Logs:
 
 
 def _footprint(log: Decoded) -> int:
-    """With what is kept about each message: its bytes, its form in a request, and its copy."""
-    return max(3 * sum(map(len, log.items)) + 4_000 * len(log.items), CACHE_BYTES // CACHE_ENTRIES)
+    """With what is kept about each message: its bytes, its form in a request, and its two copies."""
+    return max(3 * sum(map(len, log.items)) + 6_000 * len(log.items), CACHE_BYTES // CACHE_ENTRIES)

@@ -9,7 +9,9 @@ A user's graph inside one is saved in full.
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -48,6 +50,8 @@ class TaskSaver(BaseCheckpointSaver[Any]):
     def __init__(self, saver: "SQLCheckpointer") -> None:
         super().__init__()
         self._saver = saver
+        self._queued: WeakValueDictionary[int, Future[RunnableConfig]] = WeakValueDictionary()
+        """By a lease's epoch, the last step that it did not wait for."""
 
     async def begin(
         self, config: RunnableConfig, values: dict[str, Any], node: str, after: CheckpointTuple | None = None
@@ -71,6 +75,9 @@ class TaskSaver(BaseCheckpointSaver[Any]):
         ns = config["configurable"].get("checkpoint_ns", "")
         if not ns and (latest := config["configurable"].get(LATEST)):
             return latest  # type: ignore[no-any-return]
+        lease = config["configurable"][LEASE]
+        if (queued := self._queued.get(lease.epoch)) and not queued.done():  # or a task tried again would begin anew
+            await asyncio.wrap_future(lease.write(lambda _: None))
         if (found := await asyncio.to_thread(self._saver.steps.fetch, _inside(config), ours=not ns)) is None:
             return None
         parent = found.parent_config and _with(found.parent_config, checkpoint_ns=ns)
@@ -117,9 +124,11 @@ class TaskSaver(BaseCheckpointSaver[Any]):
         wait: bool,
     ) -> None:
         work = self._saver.steps.put(_inside(config), checkpoint, metadata, changed, ours=True)
-        stored = config["configurable"][LEASE].queue(work, linger=not wait)
+        lease = config["configurable"][LEASE]
         if wait:
-            await asyncio.wrap_future(stored)
+            await asyncio.wrap_future(lease.queue(work, linger=False))
+        else:
+            self._queued[lease.epoch] = lease.queue(work)
 
 
 def _inside(config: RunnableConfig) -> RunnableConfig:

@@ -41,8 +41,9 @@ class TeamChatOpenAI(ChatOpenAI):
 
     def _create_chat_result(self, response: Any, generation_info: dict[str, Any] | None = None) -> ChatResult:
         try:
-            body = json.loads(response) if isinstance(response, str) else response.model_dump(warnings=False)
+            body = json.loads(response) if isinstance(response, bytes) else response.model_dump(warnings=False)
             _mend(body["choices"][0]["message"])
+            _mend_counts(body.get("usage"))
             return super()._create_chat_result(body, generation_info)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise ModelAPIError(f"the server's reply is not a chat completion: {response!s:.200}") from error
@@ -52,6 +53,7 @@ class TeamChatOpenAI(ChatOpenAI):
         for choice in chunk.get("choices") or ():
             for call in (choice.setdefault("delta", None) or {}).get("tool_calls") or ():
                 call.update(index=call.get("index"), function=call.get("function") or {})
+        _mend_counts(chunk.get("usage"))
         return super()._convert_chunk_to_generation_chunk(chunk, *args, **kwargs)
 
 
@@ -69,11 +71,12 @@ class _Completions:
     async def create(self, *, messages: list[bytes], **body: Any) -> Any:
         options: Any = {ours: given for theirs, ours in _OPTIONS.items() if (given := body.pop(theirs, None))}
         body |= body.pop("extra_body", None) or {}
+        body = {name: value for name, value in body.items() if not isinstance(value, openai.Omit | openai.NotGiven)}
         reply = await self.client.post(
             "/chat/completions",
             content=b'{"messages":[%b],%b' % (b",".join(messages), to_json(body)[1:]),
             options=options | {"security": {"bearer_auth": True}},
-            cast_to=str,
+            cast_to=bytes,
             stream=bool(body.get("stream")),
             stream_cls=openai.AsyncStream[object],
         )
@@ -90,6 +93,14 @@ def _mend(message: dict[str, Any]) -> None:
             function["arguments"] = json.dumps(function["arguments"])
         elif (text := str(function["arguments"] or "").strip()) and not text.startswith("{"):
             function["arguments"] = f"not an object: {text}"
+
+
+def _mend_counts(usage: Any) -> None:
+    """Some servers send 7.0 or "7"."""
+    for name, count in usage.items() if isinstance(usage, dict) else ():
+        if name.endswith("tokens") and (isinstance(count, float) or (isinstance(count, str) and count.isdecimal())):
+            usage[name] = int(count)
+        _mend_counts(count)
 
 
 def by_name(name: str) -> ChatOpenAI:

@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from pydantic_core import to_json
 
-from teamgraph.state.memo import Memo
+from teamgraph.state.memo import Copies, Memo, unshared
 from teamgraph.state.shared import REFERENCE
 
 BYTES_PER_TOKEN = 4
@@ -15,26 +15,36 @@ TOKENS_PER_MESSAGE = 14  # roles, names and ids; on the high side, since too low
 TOKENS_PER_FILE = 1_500
 _FILE = " " * (TOKENS_PER_FILE * BYTES_PER_TOKEN)
 _sizes, _mentions = Memo[int](), Memo[bool]()
+_for_models = Copies()
+"""Not those of `Run.messages`, which their holder may edit while a request is being written."""
 
 
 def prompt(instructions: str, log: Sequence[BaseMessage], agent: str, model: str) -> list[BaseMessage]:
-    messages: list[BaseMessage] = [SystemMessage(sendable(instructions))] if instructions.strip() else []
-    return messages + [_shown(message, agent, model) for message in log]
+    """It is made of copies, since a chat model or its callbacks may edit what they are given."""
+    return system(instructions) + shown(_for_models(log), agent, model)
+
+
+def system(instructions: str) -> list[BaseMessage]:
+    return [SystemMessage(sendable(instructions))] if instructions.strip() else []
+
+
+def shown(log: Sequence[BaseMessage], agent: str, model: str) -> list[BaseMessage]:
+    return [_shown(message, agent, model) for message in log]
 
 
 def _shown(message: Any, agent: str, model: str) -> BaseMessage:
     """This runs for every message of every prompt, so it asks for `type`: `isinstance` is slow on these classes."""
-    content, shown = message.content, message
+    content, result = message.content, message
     is_text = type(content) is str
     if message.type == "ai" and (message.additional_kwargs or not is_text):
         if (message.name, message.response_metadata.get("model")) != (agent, model):
             # Reasoning blocks and item ids mean nothing to another model, and are not for another agent.
             return AIMessage(sendable(message.text), tool_calls=message.tool_calls, name=message.name)
     elif message.type == "tool" and (not content or (is_text and content.isspace())):
-        shown = message.model_copy(update={"content": "(no output)"})
+        result = message.model_copy(update={"content": "(no output)"})
     if not (is_text and content.isascii()) and (cleaned := sendable(content)) != content:
-        shown = message.model_copy(update={"content": cleaned})
-    return shown  # type: ignore[no-any-return]
+        result = message.model_copy(update={"content": cleaned})
+    return result  # type: ignore[no-any-return]
 
 
 def sendable(value: Any) -> Any:
@@ -74,9 +84,9 @@ def as_content(value: Any) -> Any:
     if isinstance(value, str):
         return "".join(value) if type(value) is not str else value
     if isinstance(value, BaseMessage):
-        return value.content
+        return unshared(value.content)
     if isinstance(value, list) and value and all(map(_is_block, value)):
-        return value
+        return unshared(value)
     try:
         return to_json(value, fallback=str, bytes_mode="base64").decode()
     except ValueError:  # such as a lone surrogate, or a cycle

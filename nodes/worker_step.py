@@ -39,6 +39,8 @@ async def delegate(
     scope: Scope, role: Role, entry: Entry, args: Values, state: Values, trace: list[BaseMessage]
 ) -> Entry:
     """Run the task that a call asks for, on its delegation's terms."""
+    if entry.state == "done":  # a validator might no longer accept its input, since the task has had its effects
+        return entry
     terms, cap = role.terms[entry.tool], role.own_limits.get("concurrency")
     given = validated(terms.input, args) if terms.input else args["task"]
     job = Job((role.workers | role.starters)[entry.tool], given, state, trace, terms.check, delegated=True)

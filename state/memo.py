@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 from langchain_core.messages import BaseMessage
 
 T = TypeVar("T")
+_fields = attrgetter("__dict__")
 
 
 class _Watch(weakref.ref[BaseMessage]):
@@ -43,23 +44,28 @@ class Memo(Generic[T]):
             self._known[watch.key], self._watches[watch.key] = value, watch
 
 
-_copies = Memo[BaseMessage]()
-_fields = attrgetter("__dict__")
+class Copies:
+    """A log for users' code. Comparing is far cheaper than copying, so copies serve again until one is edited."""
+
+    def __init__(self) -> None:
+        self._made = Memo[BaseMessage]()
+
+    def __call__(self, log: Sequence[BaseMessage]) -> list[BaseMessage]:
+        found = self._made.of(log, _copied)
+        if list(map(_fields, found)) != list(map(_fields, log)):
+            self._made.keep(log, found := _copied(log))
+        return found
 
 
-def copies(log: Sequence[BaseMessage]) -> list[BaseMessage]:
-    """The log for users' code. Comparing is far cheaper than copying, so copies serve again until one is edited."""
-    found = _copies.of(log, _copied)
-    if list(map(_fields, found)) != list(map(_fields, log)):
-        _copies.keep(log, found := _copied(log))
-    return found
+copies = Copies()
+
+
+def unshared(value: Any) -> Any:
+    """The value, in dicts and lists of its own."""
+    if type(value) is dict:
+        return {key: unshared(item) for key, item in value.items()}
+    return [unshared(item) for item in value] if type(value) is list else value
 
 
 def _copied(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
-    return [message.model_copy(update=_containers(vars(message))) for message in messages]
-
-
-def _containers(value: Any) -> Any:
-    if type(value) is dict:
-        return {key: _containers(item) for key, item in value.items()}
-    return [_containers(item) for item in value] if type(value) is list else value
+    return [message.model_copy(update=unshared(vars(message))) for message in messages]

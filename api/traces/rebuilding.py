@@ -181,7 +181,7 @@ class Rebuilder:
     def _offset(self, source: list[BaseMessage], agent: str, model: str) -> int:
         """Where the list begins in the pool, as that agent's model is sent it or, with no agent, as it is logged."""
         if (key := (id(source), agent, model)) not in self._offsets:
-            shown = prompts.prompt("", source, agent, model) if agent else source
+            shown = prompts.shown(source, agent, model) if agent else source
             if agent and all(map(is_, shown, source)):
                 self._offsets[key] = self._offset(source, "", "")
             else:
@@ -196,7 +196,7 @@ class Rebuilder:
         return [part if isinstance(part := self.parts[digest], BaseMessage) else HumanMessage(self._text(digest))]
 
     def _instructions(self, digest: str) -> list[BaseMessage]:
-        return prompts.prompt(self._text(digest), [], "", "")
+        return prompts.system(self._text(digest))
 
     def _text(self, digest: str) -> str:
         def quote(prefix: str, owner: list[Any], memory: str, was: int) -> str:

@@ -3,6 +3,7 @@
 import json
 
 import httpx2
+import openai
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_openai import ChatOpenAI
@@ -23,8 +24,8 @@ TIDY = Agent("tidy", "Tidy.", tools=[remove])
 class Wire:
     """A client that notes what is sent. With `body`, it also answers."""
 
-    def __init__(self, body=None):
-        self.sent, answer = [], httpx2.MockTransport(lambda request: httpx2.Response(200, text=body))
+    def __init__(self, body=None, **headers):
+        self.sent, answer = [], httpx2.MockTransport(lambda _: httpx2.Response(200, text=body, headers=headers))
         self.client = httpx2.AsyncClient(
             event_hooks={"request": [self._note]}, transport=answer if body else None, headers={"Connection": "close"}
         )
@@ -43,6 +44,7 @@ class Wire:
         {"name": "o3", "reasoning_effort": "low", "organization": "shop", "default_query": {"v": "1"}},
         {"model_kwargs": {"extra_headers": {"X-Desk": "a"}, "extra_query": {"b": "c"}, "user": "u"}},
         {"include_response_headers": True},
+        {"extra_body": {"max_completion_tokens": openai.omit}, "model_kwargs": {"user": openai.NOT_GIVEN}},
     ],
 )
 async def test_requests_equal_those_of_stock_chat_openai(options, stream):
@@ -92,6 +94,17 @@ def test_a_stream_may_leave_out_its_indexes_and_its_last_delta():
     assert [item.args for item in run.pending] == [{"path": "a"}]
 
 
+@pytest.mark.parametrize(("stream", "opening"), [(False, ""), (False, "\ufeff"), (True, "data: ")])
+def test_a_reply_is_utf_8_whatever_its_label_and_its_counts_may_be_floats_or_text(stream, opening):
+    said = {"role": "assistant", "content": "Café"}
+    usage = {"prompt_tokens": 7.0, "completion_tokens": "2", "prompt_tokens_details": {"cached_tokens": "1"}}
+    body = {"choices": [{"message": said, "delta": said, "finish_reason": "stop"}], "usage": usage}
+    wire = Wire(f"{opening}{json.dumps(body, ensure_ascii=False)}\n\n", **{"Content-Type": "text/x; charset=latin-1"})
+    team = Team(Agent("a"), model=ChatOpenAI(model="gpt-4o", api_key="unused", http_async_client=wire.client))
+    run = streamed(team, "Go")[1] if stream else team.run("Go")
+    assert (run.output, run.usage.tokens, run.usage.estimated) == ("Café", 9, False)
+
+
 def scribble(messages):
     for message in messages:
         message.content = "scribbled"
@@ -117,6 +130,40 @@ def test_editing_what_was_handed_out_changes_neither_a_prompt_nor_the_log():
     assert said == transcript(team.get("t"))
     assert said == ["user: Go", "tidy: remove(path='a')", "<remove>: removed a", "tidy: Done."] * 3
     assert not [request for request in model.requests if "scribbled" in str(request.body)]
+
+
+def test_a_models_callback_edits_only_the_request_that_it_is_called_for():
+    class Scribbler(BaseCallbackHandler):
+        def on_chat_model_start(self, serialized, messages, **_):
+            if len(messages[0]) == 8:
+                scribble(messages[0])
+
+    model = ScriptedModel(*[call("remove", path="a"), "Done."] * 3, callbacks=[Scribbler()])
+    team = Team(TIDY, model=model)
+    for _ in range(3):
+        run = team.run("Go", thread="t")
+    assert ["scribbled" in str(request.body) for request in model.requests] == [False] * 3 + [True] + [False] * 2
+    assert "scribbled" not in str(run.messages)
+
+
+async def test_editing_an_event_changes_neither_the_call_nor_the_log():
+    team = Team(TIDY, model=ScriptedModel(call("remove", path="a"), "Done."))
+    async with team.astream("Go") as events:
+        async for event in events:
+            getattr(event, "args", {})["path"] = "scribbled"
+    assert transcript(events.run)[1:3] == ["tidy: remove(path='a')", "<remove>: removed a"]
+
+
+def test_a_caller_and_a_tool_may_use_their_blocks_again():
+    blocks = [{"type": "image_url", "image_url": {"url": "data:0"}}]
+
+    def photo(number: int) -> list:
+        blocks[0]["image_url"]["url"] = f"data:{number}"
+        return blocks
+
+    model = ScriptedModel(call("photo", number=1), call("photo", number=2), "Done.")
+    run = Team(Agent("a", tools=[photo]), model=model).run(blocks)
+    assert [message.content[0]["image_url"]["url"] for message in run.messages[::2]] == ["data:0", "data:1", "data:2"]
 
 
 def test_a_prompt_follows_the_database_and_not_what_this_process_remembers(db_url):
