@@ -60,18 +60,21 @@ class Operation:
         return self.telemetry.shows_content and self.span.is_recording()
 
     def fail(self, error: BaseException | None) -> None:
-        """The first error counts, and a pause is none. Its message may quote a prompt, so that is content."""
-        if error and not isinstance(error, GraphInterrupt) and "error.type" not in self._labels:
-            self._labels["error.type"] = type(error).__name__
-            self.span.set_attribute("error.type", type(error).__name__)
-            self.span.set_status(
-                trace.StatusCode.ERROR, conventions.text(explain(error)) if self.shows_content else None
-            )
+        """A pause is no error."""
+        if error and not isinstance(error, GraphInterrupt):
+            self._fail_as(type(error).__name__, explain(error))
 
     def end(self) -> None:
         self.span.end()
         if histogram := self.telemetry.durations.get(self._kind):
             histogram.record(time.monotonic() - self._began, self._labels)
+
+    def _fail_as(self, kind: str, message: str) -> None:
+        """The first error counts. Its message may quote a prompt, so that is content."""
+        if "error.type" not in self._labels:
+            self._labels["error.type"] = kind
+            self.span.set_attribute("error.type", kind)
+            self.span.set_status(trace.StatusCode.ERROR, conventions.text(message) if self.shows_content else None)
 
 
 class Chat(Operation):
@@ -95,6 +98,8 @@ class Chat(Operation):
 class ToolUse(Operation):
     def ended_with(self, entry: Entry, error: BaseException | None) -> None:
         self.fail(error)
+        if entry.outcome == "error":  # a remote agent's failure comes with no exception
+            self._fail_as("tool_error", str(entry.result))
         self.span.set_attribute("teamgraph.outcome", entry.outcome or entry.kind or "")
         if self.shows_content and entry.outcome == "ok":
             self.span.set_attribute("gen_ai.tool.call.result", conventions.text(prompts.as_text(entry.result)))

@@ -23,6 +23,8 @@ from teamgraph.traces.data import (
 from teamgraph.traces.rebuilding import Rebuilder
 
 WITHHELD = Message("gone", "This was drawn from a memory that has since been changed or forgotten.")
+LINK = "remote_task"
+"""The journal holds a remote task's id under this tool, although nobody called one."""
 
 
 class Events:
@@ -40,7 +42,10 @@ class Events:
         for line in self._run.ledger.values():
             events += self._of_line(line)
         for entry in sorted(self._run.journal.values(), key=lambda entry: entry.order):
-            events.append(self._task(entry) if entry.worker else self._tool_call(entry))
+            if entry.worker:
+                events.append(self._task(entry))
+            elif entry.tool != LINK or entry.args or self._asker(entry):
+                events.append(self._tool_call(entry))
         return _with_tasks_spanning(sorted(events, key=lambda event: event.at))
 
     def _of_line(self, line: Line) -> Iterator[Event]:

@@ -13,6 +13,7 @@ import pytest
 from langchain_core.messages import AIMessage
 from pydantic import BaseModel
 
+from support import processes, shop
 from support.talk import by_agent, scripted, then
 from teamgraph import (
     Agent,
@@ -185,21 +186,21 @@ def test_prompts_are_exact_with_compaction_news_memory_inherited_messages_and_ch
         agent, step = request.system.split()[0], len(model.requests)
         if agent == "Summarise":
             return f"Summary {step}."
-        if agent == "helper" or request.results:
+        if request.results or (
+            agent == "lead" and len(request.messages) > 2 and request.messages[-2]["role"] == "tool"
+        ):
             return f"Answer {step}. " + "word " * 150
+        if agent == "helper":
+            return call("update_plan", plan=f"Plan {step}")
         if agent == "other":
             return call("transfer_to_lead")
-        moves = [
-            call("update_plan", plan=f"Plan {step}"),
-            call("delegate_to_helper", task="Help"),
-            call("look", order=0),
-        ]
+        moves = [call("delegate_to_helper", task="Help"), call("look", order=0)]
         return moves + [call("transfer_to_other")] * ("hand" in json.dumps(request.messages[-2:]))
 
-    workers = [Delegation(Agent("helper", "helper"), trace=True)]
+    workers = [Delegation(Agent("helper", "helper", tools=[update_plan]), trace=True)]
     other = Handoff(Agent("other", "other", handoffs=["lead"]), view=views.without_tools)
     lead = Agent(
-        "lead", lambda state: f"lead at {len(state.messages)}", tools=[look, update_plan], workers=workers,
+        "lead", lambda state: f"lead at {len(state.messages)}", tools=[look], workers=workers,
         handoffs=[other], memory=Memory(),
     )  # fmt: skip
     team, model = scripted(lead, answer, limits=Limits(context_tokens=3_000))
@@ -210,7 +211,8 @@ def test_prompts_are_exact_with_compaction_news_memory_inherited_messages_and_ch
 
     assert {event.purpose for event in calls} == {"reply", "compaction"}
     helpers = [texts(event.prompt) for event in calls if event.agent == "helper"]
-    assert helpers[-1][1].startswith("Here is a summary") and helpers[-1][-1].startswith("The team's plan")
+    assert helpers[-1][1].startswith("Here is a summary")
+    assert [event for event in calls if event.agent == "lead" and event.prompt[-1].text.startswith("The team's plan")]
     assert calls[0].prompt[0].text.endswith("] Likes tea")
 
 
@@ -311,7 +313,7 @@ def test_a_limit_is_an_event_of_the_run_or_of_its_task(limits, own, reached):
     assert (limit.task, task.status) == ((None, "unfinished") if stopped else (task.id, "failed"))
 
 
-def test_a_running_thread_and_what_a_crash_leaves_of_it():
+def test_a_running_thread_shows_what_is_under_way():
     began, go_on = Event(), Event()
 
     def pay(ctx: Context) -> str:
@@ -325,9 +327,6 @@ def test_a_running_thread_and_what_a_crash_leaves_of_it():
     with team.stream("Go", thread="t") as events:
         assert began.wait(60)
         running = exact(team, model)
-        with closing(sqlite3.connect("teamgraph.db")) as live, closing(sqlite3.connect("crashed.db")) as copy:
-            live.backup(copy)
-            copy.executescript("UPDATE teamgraph_threads SET expires_at = 0")  # as when its process is gone
         go_on.set()
         list(events)
     [paying] = running.of(ToolCall)
@@ -337,16 +336,38 @@ def test_a_running_thread_and_what_a_crash_leaves_of_it():
         ("artifact:scan@1", None, paying.id),
     ]
 
-    heir, second = scripted(Agent("a", "changed", tools=[pay]), "Checked.", db="sqlite:///crashed.db")
-    crashed = heir.trace("t")
-    [pause] = crashed.of(Pause)
-    assert crashed.shape.nodes[0].tools == ("pay",)
-    assert (crashed.status, crashed.by_id[paying.id].status, pause.kind) == ("crashed", "unknown", "unknown_outcome")
-    heir.resume("t", {pause.id: respond("it went through")})
-    del model.requests[1:]
-    trace = exact(heir, model, second)
-    assert [stretch.status for stretch in trace.runs[0].stretches] == ["crashed", "done"]
+
+def test_a_process_killed_in_a_tool_leaves_an_unknown_outcome(sqlite_url):
+    processes.crash(shop.office, sqlite_url, "after refund 1")
+    team = shop.office(sqlite_url, world := shop.World())
+    crashed = team.trace("t")
+    approval, pause = crashed.of(Pause)
+    assert (crashed.status, crashed.runs[0].input, approval.action) == ("crashed", "Order 1 is broken", "approve")
+    assert (pause.kind, crashed.by_id[pause.call].status) == ("unknown_outcome", "unknown")
+    assert crashed.by_id[pause.task].status == "unfinished"
+
+    team.resume("t", {pause.id: respond("it went through")})
+    trace = team.trace("t")
+    assert [stretch.status for stretch in trace.runs[0].stretches] == ["waiting", "crashed", "done"]
     assert (trace.by_id[pause.id].at, trace.by_id[pause.id].action) == (pause.at, "respond")
+    asked = Counter(f"model {event.agent} {len(event.prompt)}" for event in trace.of(ModelCall))
+    assert asked == {deed: count for deed, count in world.deeds.items() if deed.startswith("model")}
+
+
+def test_a_process_killed_in_a_model_call_leaves_it_lost_and_charged(sqlite_url):
+    saver = SQLCheckpointer(sqlite_url)
+    with processes.child(processes.run_gated, sqlite_url, "model"):
+        processes.until(Path("held").exists)
+        [asking] = processes.until(lambda: traces.read_trace(saver, "t").of(ModelCall))
+    trace = traces.read_trace(saver, "t")
+    [lost] = trace.of(ModelCall)
+    assert (asking.status, lost.status, lost.estimated, texts(lost.prompt)) == (
+        "running",
+        "lost",
+        True,
+        ["solo", "Pay"],
+    )
+    assert trace.usage.tokens == lost.tokens > 0
 
 
 def test_a_failed_run_and_a_cancelled_call_are_told_as_such():
