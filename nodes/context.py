@@ -34,7 +34,7 @@ class Context(Generic[StateT, DepsT]):
 
     @cached_property
     def state(self) -> StateT:
-        """A snapshot of the state, with this call's own updates. Its messages are the log's own: only read them."""
+        """A snapshot of the state, with this call's own updates."""
         return self._run.schema.read(self._values)  # type: ignore[no-any-return]
 
     @property

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeAlias
 
@@ -67,7 +68,8 @@ async def objection(scope: Scope, point: Point, subject: Any, values: Mapping[st
     """The reason to send the subject back, if a guardrail gives one. A `Stop` does not return."""
     for check in (*scope.run.guardrails.at(point), *([scope.check] if point == "result" and scope.check else ())):
         name = context_parameter(check)
-        verdict = await call_function(check, subject, **({name: Context(scope, values, agent)} if name else {}))
+        context = {name: Context(scope, values, agent)} if name else {}
+        verdict = await call_function(check, deepcopy(subject), **context)  # a call's arguments are the log's own
         if isinstance(verdict, Stop):
             scope.run.stop(f"the {point} guardrail stopped the run: {verdict.reason}")
         if isinstance(verdict, SendBack):

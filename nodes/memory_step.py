@@ -8,7 +8,7 @@ from itertools import takewhile
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
 from teamgraph.checkpoints.memories import Memories
-from teamgraph.nodes import reflection
+from teamgraph.nodes import recording, reflection
 from teamgraph.nodes.budget import Exhausted
 from teamgraph.nodes.memory_tools import remember, shown
 from teamgraph.nodes.model_call import ModelCall, Overflow
@@ -50,8 +50,10 @@ async def _reflect(scope: Scope, role: Role, memories: Memories, due_at: int) ->
         return await call.reply()
 
     notes = await asyncio.to_thread(memories.uncondensed, 2 * due_at)  # one run does not pay for a long backlog
+    insights = []
     if len(notes) >= due_at:
         try:
-            await reflection.reflect(memories, notes, ask)
+            insights = await reflection.reflect(memories, notes, ask)
         except (Exhausted, Overflow, TaskFailed) as error:  # the notes are safe, and the answer matters more
             logger.warning("The reflection of %s is put off: %r", role.name, error)
+    recording.refer_to_insights(scope, {reflection.listed(insight): insight for insight in insights})

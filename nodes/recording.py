@@ -5,7 +5,10 @@ A conversation's log only ever grows, so a prompt is a place in it. What is in n
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
+
+from langchain_core.messages import AIMessage
 
 from teamgraph.nodes.scope import Scope
 from teamgraph.state.memory import Recollection
@@ -30,6 +33,19 @@ def references(call: "ModelCall") -> dict[str, Any]:
         found |= {"place": place(scope, sight.values), "start": start, "before": list(map(keep, notes))}
         found["after"] = list(map(keep, call.log[len(sight.messages) :]))
     return {name: value for name, value in found.items() if value}
+
+
+def refer_to_insights(scope: Scope, insights: Mapping[str, Recollection]) -> None:
+    """Replace the replies of reflections by the insights that they gave, which are given by their lines."""
+    lease = scope.run.lease
+    for line in list(lease.run.ledger.values()):
+        if line.detail.get("purpose") == "reflection" and (reply := line.detail.get("reply")) and reply.content:
+            said = "\n".join(listed for listed, insight in insights.items() if insight.text in reply.text)
+            kept = {
+                "reply": AIMessage("", name=reply.name),
+                "said": lease.keep(_without_memories(scope, said, insights)),
+            }
+            lease.log(replace(line, detail=line.detail | kept))
 
 
 def place(scope: Scope, values: Mapping[str, Any]) -> list[Any]:

@@ -62,7 +62,7 @@ class StateSchema(Generic[StateT]):
 
     def read(self, values: Mapping[str, Any]) -> StateT:
         """A snapshot whose fields share nothing with `values`, so that nobody changes them behind the saver."""
-        return self._validate({**values, **deepcopy(self.own(values)), "messages": copies(values.get("messages", ()))})
+        return self._validate({**values, **deepcopy(self.own(values))})
 
     def missing(self, values: Mapping[str, Any]) -> Values:
         """The defaults of the fields that a thread has not stored yet."""
@@ -105,7 +105,7 @@ class StateSchema(Generic[StateT]):
                 raise
 
     def _validate(self, values: Mapping[str, Any]) -> StateT:
-        given = {"messages": values.get("messages", []), "agent": values.get("agent", "")}
+        given = {"messages": copies(values.get("messages", ())), "agent": values.get("agent", "")}
         try:
             return self.model.model_validate(given | self.own(values))
         except ValidationError as error:

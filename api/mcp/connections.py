@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any, TypeAlias
 
 from fastmcp.client import Client
+from fastmcp.telemetry import suppress_fastmcp_telemetry
 from langchain.mcp import as_langchain_tool
 from mcp import types
 
@@ -28,7 +29,8 @@ class RawClient(Client[Opened]):
     """Gives results as they came: FastMCP would build a class from the output schema, and LangChain refuses audio."""
 
     async def call_tool(self, name: str, arguments: dict[str, Any] | None = None, **options: Any) -> Any:
-        result = await self.call_tool_mcp(name, arguments or {})
+        with suppress_fastmcp_telemetry():  # its span would export the text of an error result
+            result = await self.call_tool_mcp(name, arguments or {})
         result.content = [
             types.TextContent(text=unshown(block.mime_type)) if isinstance(block, types.AudioContent) else block
             for block in result.content

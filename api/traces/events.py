@@ -77,7 +77,9 @@ class Events:
     def _model_call(self, line: Line) -> ModelCall:
         detail, rebuilder = line.detail, self._rebuilder
         prompt, reply = rebuilder.prompt(line), rebuilder.message(detail["reply"]) if "reply" in detail else None
-        if reply and rebuilder.lost_memories.intersection(detail["prompt"].get("after", ())):
+        if reply and "said" in detail:
+            reply = replace(reply, text=rebuilder.text(detail["said"]))
+        elif reply and rebuilder.lost_memories.intersection(detail["prompt"].get("after", ())):
             reply = WITHHELD
         under_way = self._live and "seconds" not in detail and line.at >= self._run.detail["stretches"][-1][0]
         self._attempts[line.id] = self._attempts.get(detail.get("retries", ""), 0) + 1

@@ -193,12 +193,12 @@ class Rebuilder:
         return [(self._part(digest), range(1)) for digest in digests]
 
     def _one(self, digest: str) -> list[BaseMessage]:
-        return [part if isinstance(part := self.parts[digest], BaseMessage) else HumanMessage(self._text(digest))]
+        return [part if isinstance(part := self.parts[digest], BaseMessage) else HumanMessage(self.text(digest))]
 
     def _instructions(self, digest: str) -> list[BaseMessage]:
-        return prompts.system(self._text(digest))
+        return prompts.system(self.text(digest))
 
-    def _text(self, digest: str) -> str:
+    def text(self, digest: str) -> str:
         def quote(prefix: str, owner: list[Any], memory: str, was: int) -> str:
             for text in self._memories(Owner(*owner), memory):
                 if checksum(said := " ".join(text.split())) == was:

@@ -7,6 +7,10 @@ import sys
 from contextlib import contextmanager
 
 import pytest
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from support import mcp_shop
 from support.processes import child
@@ -40,6 +44,16 @@ def clerk(tools, *calls):
 
 def whoami(shop):
     return json.loads(shop.tools(allow=["whoami"])[0]())
+
+
+def test_no_span_holds_the_text_of_an_error_result(shop, monkeypatch):
+    exporter, tracers = InMemorySpanExporter(), TracerProvider(shutdown_on_exit=False)
+    tracers.add_span_processor(SimpleSpanProcessor(exporter))
+    team, _ = clerk(shop.tools(allow=["lookup"]), call("lookup", order=-1))
+    monkeypatch.setattr(trace, "get_tracer_provider", lambda: tracers)
+    assert "no such order" in team.run("Go").output
+    spans = "".join(span.to_json() for span in exporter.get_finished_spans())
+    assert "execute_tool lookup" in spans and "no such order" not in spans
 
 
 def test_an_agent_gets_the_allowed_tools_and_no_other(shop):

@@ -427,14 +427,17 @@ def test_a_forgotten_memory_leaves_the_trace_and_an_erased_user_leaves_nothing()
     memory = team.memory("ann")
     secrets = [memory.remember("Is diabetic", core=True), memory.remember("Takes insulin")]
     team.run("Hello", thread="t", user="ann")
-    assert [event.purpose for event in exact(team, model).of(ModelCall)] == ["reply", "reflection", "reply"]
+    _, reflection, _ = exact(team, model).of(ModelCall)
+    assert (reflection.purpose, reflection.reply.text) == ("reflection", "- An insight")
 
     for secret in secrets:
         memory.forget(secret.id)
     trace = team.trace("t")
     shown = repr([[*event.prompt, event.reply] for event in trace.of(ModelCall)])
-    assert not [word for word in ("diabetic", "insulin") if word in shown + repr(everything_in("teamgraph.db"))]
-    assert ("An insight" in shown, "- Has a cat" in shown, "forgotten" in trace.gaps[0]) == (False, True, True)
+    assert not [
+        word for word in ("diabetic", "insulin", "An insight") if word in shown + repr(everything_in("teamgraph.db"))
+    ]
+    assert "- Has a cat" in shown and "forgotten" in trace.gaps[0]
 
     assert "discreet" in everything_in("teamgraph.db")["teamgraph_parts"]
     team.erase_user("ann")

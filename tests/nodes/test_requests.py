@@ -7,9 +7,10 @@ import openai
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_openai import ChatOpenAI
+from pydantic import model_validator
 
 from support.talk import streamed, transcript
-from teamgraph import Agent, Context, Team, approve, tool
+from teamgraph import Agent, Context, Guardrails, Team, TeamState, approve, tool
 from teamgraph.testing import Endpoint, ScriptedModel, call
 
 
@@ -152,6 +153,23 @@ async def test_editing_an_event_changes_neither_the_call_nor_the_log():
         async for event in events:
             getattr(event, "args", {})["path"] = "scribbled"
     assert transcript(events.run)[1:3] == ["tidy: remove(path='a')", "<remove>: removed a"]
+
+
+def test_a_guardrail_and_a_validator_edit_only_their_own_copies():
+    class Scribbling(TeamState):
+        turn: int = 0
+
+        @model_validator(mode="after")
+        def edit(self):
+            scribble(self.messages)
+            return self
+
+    model = ScriptedModel(*[call("remove", path="a"), "Done."] * 2)
+    guardrails = Guardrails(tool_call=lambda made: made.args.update(path="scribbled"))
+    team = Team(TIDY, model=model, state=Scribbling, guardrails=guardrails)
+    for turn in range(2):
+        team.run("Go", thread="t", state={"turn": turn})
+    assert not [request for request in model.requests if "scribbled" in str(request.body)]
 
 
 def test_a_caller_and_a_tool_may_use_their_blocks_again():
