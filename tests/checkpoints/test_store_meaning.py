@@ -41,6 +41,8 @@ QUESTIONS = {
 @pytest.fixture(scope="module")
 def minilm():
     os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+    if sys.version_info >= (3, 15):
+        pytest.skip("onnxruntime has no build for this Python.")
     from fastembed import TextEmbedding
     from fastembed.common.model_description import ModelSource, PoolingType
     from huggingface_hub import snapshot_download
