@@ -85,7 +85,7 @@ def drained(till):
 
 
 def latencies(till):
-    """Of turns that are submitted one at a time, and of the same turns in this process."""
+    """Of turns that are submitted one at a time."""
     with (team := till.team()).checkpointer, fleet(till, 1):
         seconds = []
         for _ in range(ALONE):
@@ -100,7 +100,7 @@ def latencies(till):
 def throughput(till, workers, threads):
     """Turns a second over a backlog of three turns on each thread. The workers are frozen while it is submitted."""
     name = f"load{workers}"
-    till = replace(till, queue=name, lease_seconds=600)
+    till = replace(till, queue=name)
     with (team := till.team()).checkpointer, fleet(till, workers) as processes:
         for process in processes:
             psutil.Process(process.pid).suspend()
@@ -119,7 +119,7 @@ def throughput(till, workers, threads):
 
 def takeover(till, sent, *, elsewhere):
     """Seconds from the signal until another worker is in the tool that the first was in."""
-    till, gate = replace(till, queue=f"takeover-{sent.name}"), sent.name
+    till, gate = replace(till, queue=f"takeover-{sent.name}", lease_seconds=15), sent.name
     with (team := till.team()).checkpointer, fleet(till, 2, elsewhere=elsewhere):
         submission = team.submit(f"wait {gate}")
         holder, began = till.reached(gate), time.perf_counter()

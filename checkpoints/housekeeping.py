@@ -7,7 +7,7 @@ from secrets import randbits
 from time import time
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, select, update
+from sqlalchemy import Connection, bindparam, delete, exists, select, update
 
 from teamgraph.checkpoints import scopes
 from teamgraph.checkpoints.admission import refuse_if_live
@@ -17,7 +17,6 @@ from teamgraph.checkpoints.fulltext import FullText
 from teamgraph.checkpoints.items import Items
 from teamgraph.checkpoints.runs import Runs, status_of
 from teamgraph.checkpoints.steps import DELTAS, Saved, Steps
-from teamgraph.checkpoints.submissions import Submissions
 from teamgraph.checkpoints.values import Value
 
 BATCH = 200
@@ -60,15 +59,15 @@ class Housekeeping:
         query = select(threads.c.thread).where(threads.c.updated_at < cutoff)
         idle = self.database.read(lambda connection: connection.scalars(query).all())
         current = (runs.c.thread == threads.c.thread) & (runs.c.id == threads.c.run)
-        states = select(threads.c.thread, threads.c.updated_at, runs.c.status).outerjoin(runs, current)
-        submissions = Submissions(self.runs)
+        submissions = self.tables.submissions
+        queued = exists().where(submissions.c.thread == threads.c.thread, submissions.c.closed_at.is_(None))
+        states = select(threads.c.thread, threads.c.updated_at, runs.c.status).outerjoin(runs, current).where(~queued)
 
         def work(transaction: Transaction) -> list[str]:
             connection = transaction.flushed()
-            idle = transaction.threads.keys() - submissions.waiting(connection, transaction.threads)
             expired = [
                 row
-                for row in connection.execute(states.where(threads.c.thread.in_(idle))).all()
+                for row in connection.execute(states.where(threads.c.thread.in_(transaction.threads))).all()
                 if row.updated_at < cutoff and (row.status == "done" or self._is_over(connection, row.thread))
             ]
             self._delete(connection, [row.thread for row in expired])
@@ -149,7 +148,7 @@ class Housekeeping:
             # Memories may have been put there before the thread had an owner.
             prefixes = {scopes.of_thread(user, thread) for thread, owner in owners for user in (owner, None)}
             self.items.clear(connection, *prefixes)
-            for table in (*self.tables.owned, threads):
+            for table in (*self.tables.owned, self.tables.submissions, threads):
                 connection.execute(delete(table).where(table.c.thread.in_(batch)))
 
 

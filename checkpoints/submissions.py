@@ -1,45 +1,23 @@
 """The messages and answers that were submitted for a worker. PostgreSQL only.
 
 They are kept beside their thread, not in the queue, so that they are encrypted like it and deleted with it.
-Every change is made in a transaction that has locked the thread.
+Every change is made in a transaction that has locked the thread. A thread with open submissions has a job in the
+queue, or else is *held*: one of its rows has a `wake_at`.
 """
 
-import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    Column,
-    Connection,
-    Double,
-    Executable,
-    ForeignKey,
-    Identity,
-    Index,
-    MetaData,
-    Row,
-    Table,
-    bindparam,
-    delete,
-    exists,
-    func,
-    inspect,
-    select,
-    update,
-)
+from sqlalchemy import Connection, Executable, Row, bindparam, delete, exists, func, select, update
 
 from teamgraph.checkpoints import admission, engines
-from teamgraph.checkpoints.columns import Key, Sealed
 from teamgraph.checkpoints.database import Transaction
 from teamgraph.checkpoints.runs import RunRecord, Runs, status_of
-from teamgraph.state.errors import InvalidAnswer, InvalidInput, TeamError, WrongUser, choices
+from teamgraph.state.errors import InvalidAnswer, TeamError, WrongUser, choices
 
 KEPT_SECONDS = 7 * 86_400
 """How long a closed submission can still be found by its id."""
-SETTING_UP = select(func.pg_advisory_xact_lock(zlib.crc32(b"teamgraph fleet")))
 
 
 class UnknownSubmission(TeamError, LookupError):
@@ -66,44 +44,21 @@ class Item:
 class Submissions:
     def __init__(self, runs: Runs) -> None:
         self.runs, self.database, self.tables = runs, runs.database, runs.tables
-        threads, self.now = self.tables.threads, engines.clock(self.database.engine)
-        self.table = table = Table(
-            self.tables.prefix + "submissions",
-            MetaData(schema=self.tables.schema),
-            Column("id", Key, primary_key=True),
-            Column("thread", threads.c.thread.type, ForeignKey(threads.c.thread, ondelete="CASCADE"), nullable=False),
-            Column("position", BigInteger, Identity()),
-            Column("queue", Key, nullable=False),
-            Column("key", threads.c.thread.type),
-            Column("run", Key),
-            Column("data", Sealed(self.tables.cipher), nullable=False),
-            Column("wake_at", Double),  # set while the thread has no job in the queue
-            Column("needs_answers", Boolean),
-            Column("closed_at", Double),
-        )
-        self._is_open, order = table.c.closed_at.is_(None), (table.c.run.is_(None), table.c.position)  # resumes first
-        Index(f"{table.name}_key", table.c.thread, table.c.key, unique=True)
-        Index(f"{table.name}_open", table.c.thread, *order, postgresql_where=self._is_open)
-        Index(f"{table.name}_held", table.c.queue, postgresql_where=table.c.wake_at.is_not(None))
-        Index(f"{table.name}_closed", table.c.closed_at, postgresql_where=~self._is_open)
+        self.table = table = self.tables.submissions
+        routes, self.now = self.tables.routes, engines.clock(self.database.engine)
+        self._is_open, order = (
+            table.c.closed_at.is_(None),
+            (table.c.run.nulls_last(), table.c.position),
+        )  # resumes first
+        self._route = select(routes.c.queue).where(routes.c.name == table.c.queue).scalar_subquery().label("route")
         self._by_id = select(table).where(table.c.id == bindparam("id"))
         self._outline = self._by_id.with_only_columns(*table.c["thread", "closed_at"])
         self._open = select(table).where(table.c.thread == bindparam("thread"), self._is_open).order_by(*order)
-        self._first = self._open.limit(1)
-        self._first_outline = self._first.with_only_columns(table.c.id, table.c.queue)
+        self._first = self._open.add_columns(self._route).limit(1)
+        self._first_outline = self._first.with_only_columns(table.c.id, self._route)
         self._insert = engines.upsert(self.database.engine, table, replace=True, keep="position")
         self._change = update(table).where(table.c.id == bindparam("which"), self._is_open)
         self._close = self._change.values(closed_at=self.now, needs_answers=False, data=bindparam("ending"))
-
-    def create(self, *others: Table) -> None:
-        """Make the table, if this database has not been used with a fleet yet."""
-
-        def work(transaction: Transaction) -> None:
-            (connection := transaction.flushed()).execute(SETTING_UP)
-            for table in self.table, *others:
-                table.create(connection, checkfirst=True)
-
-        self.database.write_alone([], work)
 
     def get(self, connection: Connection, id: str) -> Item:
         return self._item(_one(connection, self._by_id, id))
@@ -114,13 +69,13 @@ class Submissions:
     def is_closed(self, connection: Connection, id: str) -> bool:
         return _one(connection, self._outline, id).closed_at is not None
 
-    def first(self, connection: Connection, thread: str) -> Item | None:
-        """What the thread takes next."""
+    def first(self, connection: Connection, thread: str) -> tuple[Item, str | None] | None:
+        """What the thread takes next, and the queue that its route leads to, if it has one yet."""
         row = connection.execute(self._first, {"thread": thread}).first()
-        return self._item(row) if row else None
+        return (self._item(row), row.route) if row else None
 
-    def peek(self, connection: Connection, thread: str) -> Row[str, str] | None:
-        """The id and the queue of `first`."""
+    def peek(self, connection: Connection, thread: str) -> Row[str, str | None] | None:
+        """The id and the route of `first`."""
         return connection.execute(self._first_outline, {"thread": thread}).first()
 
     def resumes(self, connection: Connection, thread: str) -> list[Item]:
@@ -154,7 +109,7 @@ class Submissions:
     def add_message(self, transaction: Transaction, item: Item) -> tuple[str, bool]:
         """Returns the submission's id, which is an earlier one's if that has the key, and whether it needs a job."""
         connection, table, threads, user = transaction.flushed(), self.table, self.tables.threads, item.data["user"]
-        row, ahead = self.runs.thread_row(connection, item.thread), self._ahead(connection, item)
+        row, ahead = self.runs.thread_row(connection, item.thread), self.peek(connection, item.thread)
         assert row is not None  # every write creates its thread's row
         admission.check_owner(row, user)
         if user and not row.owner:  # from now on, so that `erase_user` finds it
@@ -168,18 +123,18 @@ class Submissions:
                 if earlier.closed_at is None or (run and run.status not in ("failed", "crashed")):
                     return earlier.id, False
                 self._put(connection, replace(item, id=earlier.id))  # the caller is trying again
-                return earlier.id, True
+                return earlier.id, self.end_hold(connection, item.thread) or not ahead
         self._put(connection, item)
         return item.id, not ahead
 
     def add_resume(self, transaction: Transaction, item: Item) -> tuple[str, bool]:
-        self._ahead(connection := transaction.flushed(), item)
-        self.runs.known_row(connection, item.thread)
+        self.runs.known_row(connection := transaction.flushed(), item.thread)
         for other in self.resumes(connection, item.thread):
             if other.id != item.id and (twice := other.data["answers"].keys() & item.data["answers"].keys()):
                 raise InvalidAnswer(f"{choices(twice)} was answered already, in submission {other.id!r}.")
+        ahead = self.peek(connection, item.thread)
         self._put(connection, item)
-        return item.id, True  # messages that are held have no job
+        return item.id, self.end_hold(connection, item.thread) or not ahead
 
     def close(self, transaction: Transaction, item: Item, refusal: TeamError | None = None) -> None:
         """The arguments are dropped, since the run has them now.
@@ -214,31 +169,24 @@ class Submissions:
         busy = exists().where(threads.c.thread == table.c.thread, threads.c.epoch.is_not(None))
         asks = exists().where(journal.c.thread == table.c.thread, journal.c.pending.is_not(None))
         query = select(table.c.id, table.c.thread).where(
-            table.c.queue == queue,
+            self._route == queue,
             table.c.wake_at <= self.now,
             ~(table.c.needs_answers & asks),
             ~busy.where(threads.c.expires_at > self.now),
         )
         return connection.execute(query.limit(500)).all()
 
-    def wake(self, transaction: Transaction, id: str) -> bool:
-        """False if another worker was quicker."""
-        woken = update(self.table).where(self.table.c.id == id, self.table.c.wake_at.is_not(None))
-        self.thread_of(connection := transaction.flushed(), id)  # raises, rather than revive a deleted thread's row
-        return bool(connection.execute(woken.values(wake_at=None)).rowcount)
+    def end_hold(self, connection: Connection, thread: str) -> bool:
+        """Whether the thread was held, and so needs a job now."""
+        held = update(self.table).where(self.table.c.thread == thread, self.table.c.wake_at.is_not(None))
+        return bool(connection.execute(held.values(wake_at=None)).rowcount)
 
-    def queues(self, connection: Connection) -> dict[str, int]:
-        """How many submissions are open in each queue."""
-        query = select(self.table.c.queue, func.count()).where(self._is_open).group_by(self.table.c.queue)
-        return dict(connection.execute(query).all())
-
-    def waiting(self, connection: Connection, threads: Collection[str]) -> set[str]:
-        """Those of the threads that have open submissions. This alone works on any database."""
-        if not inspect(connection).has_table(self.table.name, self.table.schema):
-            return set()
-        return set(
-            connection.scalars(select(self.table.c.thread).where(self.table.c.thread.in_(threads), self._is_open))
-        )
+    def unrouted(self, connection: Connection) -> Sequence[Row[str, int]]:
+        """The queues that no worker has ever served, each with the number of threads that wait for it."""
+        held = self.table.c.wake_at.is_not(None), self._is_open, self._route.is_(None)
+        return connection.execute(
+            select(self.table.c.queue, func.count()).where(*held).group_by(self.table.c.queue)
+        ).all()
 
     def forget_old(self, connection: Connection) -> None:
         """A thread with open ones keeps them all, since its job may name any."""
@@ -247,15 +195,6 @@ class Submissions:
         cutoff = select(self.now - KEPT_SECONDS).scalar_subquery()  # computed once, so that the index is used
         old = select(table.c.id).where(table.c.closed_at < cutoff, ~working).with_for_update(skip_locked=True)
         connection.execute(delete(table).where(table.c.id.in_(old.limit(10_000))))
-
-    def _ahead(self, connection: Connection, item: Item) -> bool:
-        row = self.peek(connection, item.thread)
-        if row and row.queue != item.queue:
-            raise InvalidInput(
-                f"Thread {item.thread!r} has work waiting in the queue {row.queue!r}, and this team's is "
-                f"{item.queue!r}. If it is the same team, build it with queue={row.queue!r}."
-            )
-        return row is not None
 
     def _put(self, connection: Connection, item: Item) -> None:
         row = {name: getattr(item, name) for name in ("id", "thread", "queue", "key", "run")}

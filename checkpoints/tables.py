@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import REAL, BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, false
+from sqlalchemy import REAL, BigInteger, Boolean, Column, Double, Identity, Index, Integer, MetaData, Table, Text, false
 from sqlalchemy.dialects.postgresql import ARRAY, TSVECTOR
 
 from teamgraph.checkpoints.columns import Cipher, EncryptedName, Key, Sealed
@@ -119,11 +119,41 @@ class Tables:
             Index(f"{prefix}store_name", "path", "name", unique=True),
         )
 
-        def index(table: Table, *columns: str) -> None:
-            """Index the rows that have a value in the last column."""
-            present = table.c[columns[-1]].is_not(None)
+        self.submissions = Table(
+            prefix + "submissions",
+            self.metadata,
+            Column("id", Key, primary_key=True),
+            Column("thread", name, nullable=False),
+            Column("queue", Key, nullable=False),
+            Column("data", sealed, nullable=False),
+            Column("position", BigInteger, Identity()),
+            Column("key", name),
+            Column("run", Key),
+            Column("wake_at", Double),
+            Column("needs_answers", Boolean),
+            Column("closed_at", Double),
+            Index(f"{prefix}submissions_key", "thread", "key", unique=True),
+        )
+        self.routes = Table(
+            prefix + "routes",
+            self.metadata,
+            Column("name", Key, primary_key=True),
+            Column("queue", Key, nullable=False),
+        )
+        self.workers = Table(
+            prefix + "workers",
+            self.metadata,
+            Column("id", Text, primary_key=True),
+            Column("queue", Key, nullable=False),
+            Column("expires_at", Double, nullable=False),
+            Column("target", Text),
+        )
+
+        def index(table: Table, *columns: str, without: str | None = None) -> None:
+            """Index the rows that have a value in the last column, or else those that have none in `without`."""
+            rows = table.c[without].is_(None) if without else table.c[columns[-1]].is_not(None)
             keys = (table.c[column] for column in columns)
-            Index(f"{table.name}_{columns[-1]}", *keys, sqlite_where=present, postgresql_where=present)
+            Index(f"{table.name}_{columns[-1]}", *keys, sqlite_where=rows, postgresql_where=rows)
 
         index(self.threads, "owner")
         index(self.checkpoints, "run")
@@ -133,3 +163,6 @@ class Tables:
         index(self.journal, "pending")
         index(self.shelf, "thread", "op")
         index(self.journal, "thread", "succeeded")
+        index(self.submissions, "thread", "run", "position", without="closed_at")
+        index(self.submissions, "wake_at")
+        index(self.submissions, "closed_at")

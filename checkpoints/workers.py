@@ -1,22 +1,13 @@
-"""Which workers of a fleet are alive. DBOS can tell that only through its paid service. PostgreSQL only."""
+"""Which queue a fleet's workers serve, and which of them are alive. PostgreSQL only.
+
+DBOS can tell the latter only through its paid service.
+"""
 
 import zlib
+from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import (
-    Column,
-    Connection,
-    Double,
-    Engine,
-    MetaData,
-    Table,
-    Text,
-    create_engine,
-    delete,
-    event,
-    inspect,
-    select,
-)
+from sqlalchemy import Connection, Engine, create_engine, delete, event, inspect, select, text
 from sqlalchemy import column as named
 from sqlalchemy import func as sql
 from sqlalchemy import table as existing
@@ -24,24 +15,38 @@ from sqlalchemy.schema import CreateSchema
 
 from teamgraph.checkpoints import engines, liveness
 from teamgraph.checkpoints.database import Database, Transaction
-from teamgraph.checkpoints.submissions import SETTING_UP
 
 JOBS_SETTING = "jobs_schema"
+SETTING_UP = select(sql.pg_advisory_xact_lock(zlib.crc32(b"teamgraph fleet")))
+END_STALLED = text("""
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE usename = current_user AND datname = current_database()
+      AND state = 'active' AND wait_event = 'ClientRead' AND query_start < now() - make_interval(secs => :seconds)
+      AND pid IN (SELECT pid FROM pg_locks WHERE relation = to_regclass(:threads))
+      AND pid IN (SELECT unnest(pg_blocking_pids(pid)) FROM pg_locks WHERE NOT granted)
+""")
 
 
 class Workers:
-    """Each write is a single statement outside any transaction, so a frozen worker holds no lock here."""
+    """After set-up, no write is inside a transaction, so a frozen worker holds no lock here."""
 
     def __init__(self, database: Database) -> None:
         self.database, self.tables, self.now = database, database.tables, engines.clock(database.engine)
-        self.table = Table(
-            self.tables.prefix + "workers",
-            MetaData(schema=self.tables.schema),
-            Column("id", Text, primary_key=True),
-            Column("queue", Text, nullable=False),
-            Column("target", Text),
-            Column("expires_at", Double, nullable=False),
-        )
+        self.table = self.tables.workers
+
+    def route(self, names: list[str], check: Callable[[str], None]) -> str:
+        """The queue of the first name that has one, or else a new one. If it passes the check, the names lead there."""
+        routes = self.tables.routes
+
+        def work(transaction: Transaction) -> str:
+            (connection := transaction.flushed()).execute(SETTING_UP)
+            known = {row.name: row.queue for row in connection.execute(select(routes).where(routes.c.name.in_(names)))}
+            check(queue := next((known[name] for name in names if name in known), names[0]))
+            rows = [{"name": name, "queue": queue} for name in names]
+            connection.execute(engines.upsert(self.database.engine, routes, replace=True), rows)
+            return queue
+
+        return self.database.write_alone([], work)
 
     def beat(self, queue: str, target: str | None, seconds: float) -> None:
         """Count this process as alive for so long."""
@@ -53,6 +58,14 @@ class Workers:
 
     def forget_dead(self) -> None:
         self._execute(delete(self.table).where(self.table.c.expires_at < self.now))
+
+    def end_stalled(self, seconds: float) -> None:
+        """Cut off a process that froze while it sent a batch of rows, if others wait for the threads that it locked.
+
+        To the server it is not idle, so the timeout that ends other frozen transactions never fires.
+        """
+        threads = self.database.engine.dialect.identifier_preparer.format_table(self.tables.threads)
+        self._execute(END_STALLED.bindparams(seconds=seconds, threads=threads))
 
     def alive(self) -> list[Any]:
         query = select(self.table).where(self.table.c.expires_at > self.now)

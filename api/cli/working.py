@@ -35,6 +35,9 @@ def worker(
 
 
 def _place(target: str) -> str:
-    """The same for `shop:team`, `shop.py:team` and `/srv/shop.py:team`."""
+    """The same for `app.shop:team` and `app/shop.py:team`. Other folders are left out: they may name a release."""
     source, _, name = target.rpartition(":")
-    return f"{Path(source).stem if source.endswith('.py') else source.rpartition('.')[2]}:{name}".lstrip(":")
+    if source.endswith(".py"):
+        path, here = Path(source).resolve().with_suffix(""), Path.cwd()
+        source = ".".join(path.relative_to(here).parts) if path.is_relative_to(here) else path.name
+    return f"{source}:{name}".lstrip(":")

@@ -25,8 +25,11 @@ VERSION = "1"
 def default_name(app: str, shape: Shape) -> str:
     """The same in every process that builds this wiring, whatever its prompts and models."""
     members = sorted((node.name, sorted(node.tools)) for node in shape.nodes)
-    wiring = repr((app, members, sorted(map(tuple, shape.edges))))
-    return f"{shape.entry}-{blake2b(wiring.encode(), digest_size=4).hexdigest()}"
+    return fingerprint(shape.entry, app, members, sorted(map(tuple, shape.edges)))
+
+
+def fingerprint(entry: str, *traits: object) -> str:
+    return f"{entry}-{blake2b(repr(traits).encode(), digest_size=6).hexdigest()}"
 
 
 class Queue:
@@ -38,7 +41,6 @@ class Queue:
             )
         self.saver, self.database, self.name = saver, saver.database, name
         self.submissions, self.workers = Submissions(saver.exact_runs), Workers(saver.database)
-        self.submissions.create(self.workers.table)
         self._client: DBOSClient | None = None
 
     def add(self, item: Item) -> str:
@@ -48,7 +50,7 @@ class Queue:
             add = self.submissions.add_message if item.key else self.submissions.add_resume
             id, needs_job = add(transaction, item)
             if needs_job:
-                self.enqueue(transaction, item.thread)
+                self._enqueue(transaction, item.thread)
             return id
 
         return self.database.write(item.thread, work).result()
@@ -57,8 +59,12 @@ class Queue:
         """A write that does not count as a use of the thread."""
         return self.database.write(thread, work, touch=False)
 
-    def enqueue(self, transaction: Transaction, thread: str) -> None:
-        """Have a worker serve the thread, if it has work."""
+    def wake(self, transaction: Transaction, thread: str) -> None:
+        """Give a thread that is held a job. Any other has one already, if it has work."""
+        if self.submissions.end_hold(transaction.flushed(), thread):
+            self._enqueue(transaction, thread)
+
+    def _enqueue(self, transaction: Transaction, thread: str) -> None:
         if (first := self.submissions.peek(connection := transaction.flushed(), thread)) is None:
             return
         if self._client is None and (schema := self.workers.jobs_schema(connection)):
@@ -69,21 +75,16 @@ class Queue:
                 application_name=APPLICATION,
                 lazy=True,
             )
-        if self._client is None:  # no worker has ever run, so DBOS has no tables yet. The first one wakes it
+        if self._client is None or first.route is None:  # no worker has run this team yet. The first one wakes it
             self.submissions.hold(transaction, first.id)
             return
         options: EnqueueOptions = {
             "workflow_name": WORKFLOW,
             "workflow_id": f"{first.id}-{token_hex(4)}",
-            "queue_name": job_queue(first.queue),
-            "queue_partition_key": self._digest(thread),
+            "queue_name": job_queue(first.route),
             "app_version": VERSION,
         }
         self._client.enqueue_in_transaction(connection, options, first.id)
-
-    def _digest(self, thread: str) -> str:
-        cipher = self.database.tables.cipher
-        return blake2b(thread.encode(), digest_size=12, key=cipher.digest_key if cipher else b"").hexdigest()
 
 
 def job_queue(name: str) -> str:

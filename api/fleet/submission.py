@@ -61,7 +61,7 @@ class Submission(Generic[StateT, OutputT]):
 
         def work(transaction: Transaction) -> None:
             self._queue.submissions.cancel(transaction, self.id)
-            self._queue.enqueue(transaction, self.thread)
+            self._queue.wake(transaction, self.thread)
 
         self._queue.change(self.thread, work).result()
 

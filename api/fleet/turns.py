@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from threading import Event
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
@@ -31,6 +31,7 @@ from teamgraph.state.errors import (
     WrongUser,
 )
 
+T = TypeVar("T")
 DRAINED = "its worker was shut down; another goes on"
 SHARE_SECONDS = 10
 """After so long, a thread with more turns goes back into the queue, so that busy threads cannot starve the rest."""
@@ -44,6 +45,8 @@ def was_interrupted(run: RunRecord | Run[Any, Any]) -> bool:
 @dataclass(frozen=True)
 class Turns:
     queue: Queue
+    route: str
+    """The name of the queue that this worker serves."""
     runner: Runner
     deps: Any
     draining: Event = field(default_factory=Event)
@@ -52,26 +55,32 @@ class Turns:
         queue, submissions, began = self.queue, self.queue.submissions, time.monotonic()
         thread = await asyncio.to_thread(queue.database.glance, lambda c: submissions.thread_of(c, submission))
 
-        def look(connection: Connection) -> tuple[Item, RunRecord | None, bool] | None:
-            item = submissions.first(connection, thread)
-            return (item, *submissions.unfinished(connection, thread)) if item and item.queue == queue.name else None
+        def look(connection: Connection) -> tuple[Item, str | None, RunRecord | None, bool] | None:
+            first = submissions.first(connection, thread)
+            return first and (*first, *submissions.unfinished(connection, thread))
 
-        async def change(work: Callable[..., None], **arguments: Any) -> None:
-            await asyncio.wrap_future(queue.change(thread, partial(work, **arguments)))
+        def close(transaction: Transaction, item: Item, refusal: TeamError | None = None) -> bool:
+            """Whether the thread has more. If not, its next submission brings a job of its own."""
+            submissions.close(transaction, item, refusal)
+            return submissions.peek(transaction.flushed(), thread) is not None
 
-        while found := await queue.database.aread(look):
-            item, last, cancel_missed = found
-            if self.draining.is_set() or time.monotonic() - began > SHARE_SECONDS:
+        async def change(work: Callable[..., T], **arguments: Any) -> T:
+            return await asyncio.wrap_future(queue.change(thread, partial(work, **arguments)))
+
+        more = True
+        while more and (found := await queue.database.aread(look)):
+            item, route, last, cancel_missed = found
+            if route != self.route or self.draining.is_set() or time.monotonic() - began > SHARE_SECONDS:
                 return await change(submissions.hold, id=item.id)
             try:
                 if cancel_missed:
                     await asyncio.to_thread(queue.saver.cancel, thread)
                 elif await (self._message if item.key else self._resume)(item, last):
-                    await change(submissions.close, item=item)
+                    more = await change(close, item=item)
             except (ThreadBusy, ThreadUnfinished) as wait:
                 return await change(submissions.hold, id=item.id, needs_answers=isinstance(wait, ThreadUnfinished))
             except (InvalidAnswer, WrongUser) as refusal:
-                await change(submissions.close, item=item, refusal=refusal)
+                more = await change(close, item=item, refusal=refusal)
         return None
 
     async def _message(self, item: Item, last: RunRecord | None) -> bool:

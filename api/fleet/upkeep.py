@@ -21,6 +21,7 @@ ASIDE_SECONDS = 300
 @dataclass
 class Upkeep:
     queue: Queue
+    route: str
     schema: str
     retry_seconds: float
     _tidy_at: float = 0
@@ -29,7 +30,7 @@ class Upkeep:
         queue = self.queue
         if take_over and (dead := queue.workers.dead_with_jobs(self.schema)) and (jobs := DBOS.recover_workflows(dead)):
             log.warning("Taking over %d threads from a worker that is dead or frozen.", len(jobs))
-        for id, thread in queue.database.glance(partial(queue.submissions.due, queue=queue.name)):
+        for id, thread in queue.database.glance(partial(queue.submissions.due, queue=self.route)):
             queue.change(thread, partial(self._wake, id, thread))  # one that fails is still due next time
         if time.monotonic() >= self._tidy_at:
             self._tidy_at = time.monotonic() + TIDY_SECONDS
@@ -38,8 +39,8 @@ class Upkeep:
             queue.workers.forget_dead()
 
     def _wake(self, id: str, thread: str, transaction: Transaction) -> None:
-        if self.queue.submissions.wake(transaction, id):
-            self.queue.enqueue(transaction, thread)
+        self.queue.submissions.thread_of(transaction.flushed(), id)  # raises, rather than revive a deleted thread's row
+        self.queue.wake(transaction, thread)
 
     def _remove_ended_jobs(self) -> None:
         ended = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]

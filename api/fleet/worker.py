@@ -3,18 +3,20 @@
 import logging
 import os
 import signal
+import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from contextvars import Context
+from pathlib import Path
 from threading import Event, Thread, current_thread, main_thread
 from typing import TYPE_CHECKING, Any
 
 from teamgraph.blocking import Job
 from teamgraph.checkpoints import liveness
 from teamgraph.checkpoints.submissions import UnknownSubmission
-from teamgraph.fleet.queue import APPLICATION, VERSION, WORKFLOW, Queue, job_queue
+from teamgraph.fleet.queue import APPLICATION, VERSION, WORKFLOW, Queue, fingerprint, job_queue
 from teamgraph.fleet.turns import DRAINED, Turns
 from teamgraph.fleet.upkeep import Upkeep
 from teamgraph.state.errors import InvalidInput, SetupError, StorageError, explain, needing_extra
@@ -32,13 +34,18 @@ TAKEOVERS = 5
 """A job that has outlived so many workers may be what kills them. It is put aside for a while."""
 
 
+class _LoggedError(Exception):
+    """Fails a job whose fault is in the log already."""
+
+
 def work(team: "Team[Any, Any, Any]", *, deps: Any = None, concurrency: int = 50, target: str | None = None) -> None:
     """Serve the team's queue until SIGTERM or Ctrl+C, and then hand its runs over at their next step.
 
     Args:
         deps: For every run.
         concurrency: How many threads each worker of this queue serves at once. The worker started last decides.
-        target: Where the team is defined. It tells two teams apart whose queues have the same default name.
+        target: Where the team is defined, by default this process's command line. Unless the queue is named, a
+            worker with the same target as an earlier one takes over its queue.
     """
     if not (isinstance(concurrency, int) and 1 <= concurrency <= MAX_CONCURRENCY):
         raise InvalidInput(f"concurrency must be from 1 to {MAX_CONCURRENCY:,}, not {concurrency!r}.")
@@ -48,39 +55,42 @@ def work(team: "Team[Any, Any, Any]", *, deps: Any = None, concurrency: int = 50
         raise SetupError("Unset DBOS__CLOUD: it would connect this worker to DBOS's hosted service.")
     team._check_deps(deps)
     queue, runner = team._submitter.queue, team._runner
-    turns, target = Turns(queue, runner, deps), None if team._queue else target
-    _look_around(queue, target)
+    target = None if team._queue else target
+    turns = Turns(queue, _find_route(team, target), runner, deps)
+    for name, threads in queue.database.glance(queue.submissions.unrouted):
+        log.warning("No worker has served the queue %r yet. Threads that wait for one: %d.", name, threads)
     with (
         _stopping_on_signals(turns.draining),
-        _heartbeat(queue, target, runner.lease_seconds) as steady,
+        _heartbeat(queue, turns.route, target, runner.lease_seconds) as steady,
         _taking_jobs(turns, concurrency) as schema,
     ):
-        log.info("Serving the queue %r, up to %d threads at once.", queue.name, concurrency)
-        upkeep = Upkeep(queue, schema, runner.lease_seconds)
+        log.info("Serving the queue %r, up to %d threads at once.", turns.route, concurrency)
+        upkeep = Upkeep(queue, turns.route, schema, runner.lease_seconds)
         while not turns.draining.is_set():
             try:
                 upkeep.sweep(take_over=steady.is_set())
             except Exception as error:
                 log.warning("Could not look after the queue: %s", explain(error))
             time.sleep(SWEEP_SECONDS)  # a signal handler that sets an event would deadlock with a wait on it
+        runner.drain(DRAINED)
         log.info("Handing %d runs over at their next step.", len(runner.running))
 
 
-def _look_around(queue: Queue, target: str | None) -> None:
-    alive = queue.workers.alive()
-    for other in alive:
-        if other.queue == queue.name and target and other.target not in (None, target):
-            raise SetupError(
-                f"{target} is wired like {other.target}, which has a worker on this database, so they would take "
-                "each other's work. Give each a name of its own: Team(..., queue='name')."
-            )
-    served = {queue.name, *(other.queue for other in alive)}
-    for name, count in queue.database.glance(queue.submissions.queues).items():
-        if name not in served:
-            log.warning(
-                "The queue %r has %d submissions and no worker. If they are this team's, build it with queue=%r.",
-                *(name, count, name),
-            )
+def _find_route(team: "Team[Any, Any, Any]", target: str | None) -> str:
+    """A caller knows a team by its wiring alone. Only its worker's target shows that a new wiring is the same team."""
+    queue, crew = team._submitter.queue, team._crew
+    others = queue.workers.alive()
+
+    def refuse_a_lookalike(route: str) -> None:
+        for other in others:
+            if other.queue == route and target and other.target not in (None, target):
+                raise SetupError(
+                    f"{target} is wired like {other.target}, which has a worker on this database, so they would take "
+                    "each other's work. Give each a name of its own: Team(..., queue='name')."
+                )
+
+    lineage = fingerprint(crew.shape.entry, crew.remembering.app, target or [Path(sys.argv[0]).name, *sys.argv[1:]])
+    return queue.workers.route([queue.name] if team._queue else [queue.name, lineage], refuse_a_lookalike)
 
 
 @contextmanager
@@ -103,7 +113,7 @@ def _stopping_on_signals(stop: Event) -> Iterator[None]:
 
 
 @contextmanager
-def _heartbeat(queue: Queue, target: str | None, seconds: float) -> Iterator[Event]:
+def _heartbeat(queue: Queue, route: str, target: str | None, seconds: float) -> Iterator[Event]:
     """The event is clear for a while after a gap: if the database was away, the others have been silent too."""
     steady, ended = Event(), Event()
 
@@ -112,12 +122,13 @@ def _heartbeat(queue: Queue, target: str | None, seconds: float) -> Iterator[Eve
         while not ended.wait(seconds / 3):
             steady.clear()
             with suppress(StorageError):
-                queue.workers.beat(queue.name, target, seconds)
+                queue.workers.beat(route, target, seconds)
                 if time.monotonic() - last < seconds * 2 / 3:
                     steady.set()
                 last = time.monotonic()
+                queue.workers.end_stalled(seconds)  # here, since the other threads may be among those that wait
 
-    queue.workers.beat(queue.name, target, seconds)
+    queue.workers.beat(route, target, seconds)
     steady.set()
     (thread := Thread(target=keep_beating, name="teamgraph-heartbeat", daemon=True)).start()
     try:
@@ -146,16 +157,14 @@ def _taking_jobs(turns: Turns, concurrency: int) -> Iterator[str]:
             "log_level": "ERROR",
         }
     )
+    logging.getLogger("dbos").addFilter(lambda record: not (record.exc_info and record.exc_info[0] is _LoggedError))
     try:
         DBOS.workflow(name=WORKFLOW, max_recovery_attempts=TAKEOVERS)(_job(turns))
-        DBOS.listen_queues([name := job_queue(queue.name)])
+        DBOS.listen_queues([name := job_queue(turns.route)])
         DBOS.launch()
+        # No partition for each thread: DBOS would walk them all at every poll, and the order is ours to keep anyway.
         DBOS.register_queue(
-            name,
-            partition_concurrency=1,
-            worker_concurrency=concurrency,
-            polling_interval_sec=POLL_SECONDS,
-            on_conflict="always_update",
+            name, worker_concurrency=concurrency, polling_interval_sec=POLL_SECONDS, on_conflict="always_update"
         )
         queue.workers.announce(schema)
         yield schema
@@ -180,6 +189,6 @@ def _job(turns: Turns) -> Callable[[str], None]:
             log.error(
                 "The thread of submission %s cannot go on, and will be tried again: %s", submission, explain(error)
             )
-            raise RuntimeError("See the worker's log.") from None  # DBOS stores it, and it could quote a message
+            raise _LoggedError from None  # DBOS stores it, and the cause could quote a message
 
     return serve_thread

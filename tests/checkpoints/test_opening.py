@@ -226,7 +226,8 @@ def test_a_file_that_is_no_database_is_left_alone():
 def test_the_migrations_make_todays_tables(saver, db_url):
     saver.threads()
     expected = saver.database.tables.metadata
-    options = {"version_table": "teamgraph_version", "compare_server_default": True}
+    has_identities = db_url.startswith("postgres")  # Alembic takes an identity column for one with a default
+    options = {"version_table": "teamgraph_version", "compare_server_default": has_identities}
     options["include_name"] = lambda name, *_: "store_terms" not in (name or "")  # FTS5 and GIN, made by hand
 
     with raw(db_url) as connection:

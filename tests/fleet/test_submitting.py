@@ -57,7 +57,8 @@ def team(till, worker):
 
 @pytest.fixture
 def unserved(till, worker, request):
-    """A team on the same database whose queue has no worker."""
+    """A team on the same database whose workers are all gone."""
+    till.sql("INSERT INTO teamgraph_routes VALUES (%s, 'nobody')", request.node.name)
     with (team := replace(till, queue=request.node.name).team()).checkpointer:
         yield team
 
@@ -223,12 +224,16 @@ def test_another_teams_work_is_left_alone(till, team):
         theirs = other.submit("hello", thread="theirs")
         assert team.submit("hello").result(PATIENCE).output == "till: hello"
         with pytest.raises(TimeoutError, match="Is a worker running for the queue 'bank-"):
-            theirs.result(0.3)
-        with pytest.raises(InvalidInput, match="has work waiting in the queue 'bank-"):
-            team.submit("hello", thread="theirs")
+            theirs.result(0)
+        behind = team.submit("ours", thread="theirs")
         theirs.cancel()
         assert theirs.result().reason == "cancelled"
-        assert team.submit("ours", thread="theirs").result(PATIENCE).output == "till: ours"
+        assert behind.result(PATIENCE).output == "till: ours"
+
+        turns = [whose.submit(text, thread="both") for whose, text in [(team, "wait both"), (other, "hello")]]
+        till.open("both")
+        until(lambda: till.sql("SELECT wake_at FROM teamgraph_submissions WHERE id = %s", turns[1].id)[0][0])
+        assert [turn.status for turn in turns] == ["done", "queued"]
 
 
 def test_the_worker_of_a_lookalike_team_is_refused(team):
@@ -277,7 +282,7 @@ async def test_a_message_that_a_worker_has_read_does_not_bring_an_erased_user_ba
 
     monkeypatch.setattr(Runner, "begin", erase_and_begin)
     with pytest.raises(UnknownSubmission):
-        await Turns(unserved._submitter.queue, unserved._runner, None).serve(submission.id)
+        await Turns(unserved._submitter.queue, "nobody", unserved._runner, None).serve(submission.id)
     assert (unserved.threads(user="gone"), till.deeds("too-late")) == ([], [])
 
 

@@ -3,19 +3,18 @@
 import os
 import re
 import signal
-import subprocess
-import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from support.fleet import Till, eventually, fresh_database, said
-from support.processes import PATIENCE, exit_code, run_script
+from support import postgres
+from support.fleet import Till, command, eventually, fresh_database, said
+from support.processes import PATIENCE, child, exit_code, run_script
 from teamgraph import approve, respond, retry
 
 
@@ -27,7 +26,7 @@ def url(postgres_server):
 
 @pytest.fixture
 def till(url, tmp_path, request):
-    return Till(url, tmp_path, lease_seconds=3, queue=request.node.name)
+    return Till(url, tmp_path, queue=request.node.name)
 
 
 @pytest.fixture
@@ -108,7 +107,7 @@ def test_sigterm_hands_runs_over_at_a_step_and_a_kill_loses_nothing(till, team):
     assert (drained.status, behind.status, team.get("drained").pending) == ("queued", "queued", [])
     assert not (till.folder / "at-second").exists()
 
-    with replace(till, lease_seconds=3_600).worker() as second:  # on this host, its lock shows that it is dead
+    with till.worker() as second:  # on this host, its lock shows that it is dead
         run = team.submit("refund killed wait answered", thread="killed").result(PATIENCE)
         answers = team.submit_resume("killed", {run.pending[0].id: approve()})
         assert till.reached("second") == till.reached("answered") == second.pid
@@ -122,18 +121,22 @@ def test_sigterm_hands_runs_over_at_a_step_and_a_kill_loses_nothing(till, team):
     assert drained.result().usage.calls == 4
 
 
-def test_work_is_kept_through_a_wrong_deployment_a_lost_cancel_and_a_database_restart(till, team, postgres_server):
-    with replace(till, lease_seconds=6).worker(elsewhere=True):
+def test_work_is_kept_through_a_wrong_deployment_a_lost_cancel_and_a_database_restart(
+    till, team, postgres_server, capfd
+):
+    with till.worker(elsewhere=True):
         kept, cancelled = (team.submit(f"wait {name} pay {name}", thread=name) for name in ("kept", "cancelled"))
         till.reached("kept"), till.reached("cancelled")
     cancelled.cancel()  # its worker is dead, but its lease has not lapsed
     till.open("kept"), till.open("cancelled")
+    till.lapse()
 
     with replace(till, agent="renamed").worker() as wrong:
         assert cancelled.result(PATIENCE).reason == "cancelled"
         eventually(lambda: "which this team does not have" in till.log(wrong))
         wrong.terminate()
         assert exit_code(wrong) == 0
+        assert "Traceback" not in till.log(wrong) + capfd.readouterr().err
     assert kept.status == "queued"
 
     fatal = team.submit("pay fatal")
@@ -141,10 +144,7 @@ def test_work_is_kept_through_a_wrong_deployment_a_lost_cancel_and_a_database_re
     till.sql(jobs, fatal.id)  # as after six workers had died on it
 
     with till.worker() as right:
-        aside = (
-            "UPDATE teamgraph_submissions SET wake_at = 0 WHERE id = %s AND wake_at > extract(epoch FROM now()) + 20"
-        )
-        eventually(lambda: till.sql(f"{aside} RETURNING id", fatal.id))
+        till.skip_delay(fatal), till.skip_delay(kept)
         assert f"{fatal.id} was running on several workers that died" in till.log(right)
         assert fatal.result(PATIENCE).status == "done"
         assert kept.result(PATIENCE).status == "done"
@@ -156,6 +156,41 @@ def test_work_is_kept_through_a_wrong_deployment_a_lost_cancel_and_a_database_re
     assert sorted(till.deeds()) == ["pay fatal", "pay kept", "pay restart"]
 
 
+def test_a_process_that_froze_while_it_sent_a_batch_does_not_keep_its_threads_locked(till, team):
+    team.run("hello", thread="locked")
+    with replace(till, lease_seconds=1).worker(), closing(postgres.connect(till.url)) as frozen:
+        frozen.execute("BEGIN; SELECT 1 FROM teamgraph_threads WHERE thread = 'locked' FOR UPDATE")
+        frozen.pgconn.enter_pipeline_mode()  # as `executemany` does, but the batch never ends
+        frozen.pgconn.send_query_params(b"SET idle_in_transaction_session_timeout = 1", None)
+        frozen.pgconn.send_flush_request()
+        frozen.pgconn.flush()
+        assert team.submit("next", thread="locked").thread == "locked"
+
+
+def test_a_deploy_that_adds_a_tool_keeps_the_queue_and_another_team_stays_apart(till):
+    till = replace(till, queue=None)
+    new, bank = replace(till, extra_tool="greet"), replace(till, extra_tool="lend")
+    with ExitStack() as stack:
+        old_team, new_team, bank_team = teams = till.team(), new.team(), bank.team()
+        for team in teams:
+            stack.enter_context(team.checkpointer)
+        with till.worker(target="shop:team") as worker:
+            till.ready(worker)
+        before, after = old_team.submit("one", thread="deployed"), new_team.submit("two", thread="deployed")
+        early, theirs = new_team.submit("early"), bank_team.submit("theirs")
+
+        with new.worker(target="shop:team"):
+            late = old_team.submit("three", thread="deployed")  # from a caller that is not deployed yet
+            assert said(late.result(PATIENCE)) == ["one", "two", "three"]
+            assert [before.status, after.status, early.result(PATIENCE).status] == ["done"] * 3
+            with bank.worker(target="bank:team") as worker:
+                assert theirs.result(PATIENCE).status == "done"
+                assert bank_team.submit("wait bank") and till.reached("bank") == worker.pid
+            left = bank_team.submit("theirs again")
+            assert new_team.submit("ours").result(PATIENCE).status == "done"
+            assert left.status == "queued"
+
+
 def test_the_first_fleet_of_the_docs_runs(till, url, monkeypatch):
     page = (Path(__file__).parents[2] / "docs" / "deployment.md").read_text()
     shop, caller, _ = re.findall(r"^```py\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
@@ -165,14 +200,11 @@ def test_the_first_fleet_of_the_docs_runs(till, url, monkeypatch):
     with (stranded := replace(till, queue="old").team()).checkpointer:
         stranded.submit("hello")
 
-    command = [sys.executable, "-m", "teamgraph", "worker", "shop:team", "--deps", "shop:deps"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
-        try:
-            status, output, errors = run_script("caller.py")
-        finally:
-            process.send_signal(signal.SIGINT)
-        lines = process.communicate(timeout=PATIENCE)[0].splitlines()
-    assert (status, errors, process.returncode) == (0, "", 0)
+    with child(command, "worker.log", "worker", "shop:team", "--deps", "shop:deps") as process:
+        status, output, errors = run_script("caller.py")
+        os.kill(process.pid, signal.SIGINT)
+        assert (status, errors, exit_code(process)) == (0, "", 0)
+    lines = Path("worker.log").read_text().splitlines()
     assert f"```text\n{output}```" in page
-    assert any(line.startswith("The queue 'old' has 1 submissions and no worker.") for line in lines)
+    assert "No worker has served the queue 'old' yet. Threads that wait for one: 1." in lines
     assert (lines[0], lines[-1]) == ("made", "Handing 0 runs over at their next step.")

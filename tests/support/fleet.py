@@ -2,6 +2,8 @@
 
 import logging
 import os
+import runpy
+import sys
 import tempfile
 import time
 from contextlib import contextmanager
@@ -22,9 +24,11 @@ class Till:
     url: str
     folder: Path
     key: str | None = None
-    lease_seconds: float = 15
+    lease_seconds: float = 3_600
+    """So long that no load on the machine makes a worker seem dead."""
     queue: str | None = None
     agent: str = "till"
+    extra_tool: str | None = None
 
     def team(self):
         def pay(what: str) -> str:
@@ -50,6 +54,11 @@ class Till:
         def deps(what: str, ctx: Context) -> str:
             return str(ctx.deps)
 
+        def extra() -> str:
+            return "extra"
+
+        extra.__name__ = self.extra_tool or "extra"
+
         def brain(request):
             last = max(at for at, message in enumerate(request.messages) if message["role"] == "user")
             text = request.messages[last]["content"].splitlines()[-1]
@@ -59,7 +68,7 @@ class Till:
             return call(words[0], what=words[1]) if words[1:] and words[0] != "fail" else f"{self.agent}: {text}"
 
         return Team(
-            Agent(self.agent, tools=[pay, refund, wait, pay_slowly, deps]),
+            Agent(self.agent, tools=[pay, refund, wait, pay_slowly, deps, *([extra] if self.extra_tool else [])]),
             model=ScriptedModel(brain),
             db=SQLCheckpointer(self.url, key=self.key),
             lease_seconds=self.lease_seconds,
@@ -100,6 +109,15 @@ class Till:
             cursor = connection.execute(query, arguments or None)
             return cursor.fetchall() if cursor.description else None
 
+    def lapse(self):
+        """As when `lease_seconds` have passed with no heartbeat."""
+        self.sql("UPDATE teamgraph_threads SET expires_at = 0; UPDATE teamgraph_workers SET expires_at = 0")
+
+    def skip_delay(self, submission):
+        """Wait until the submission is put aside, and make it due."""
+        due = "UPDATE teamgraph_submissions SET wake_at = 0 WHERE id = %s AND wake_at > extract(epoch FROM now())"
+        eventually(lambda: self.sql(f"{due} RETURNING id", submission.id))
+
     @property
     def jobs_schema(self):
         return self.sql("SELECT value FROM teamgraph_settings WHERE name = 'jobs_schema'")[0][0]
@@ -113,6 +131,16 @@ def _serve(till, elsewhere, options):
     logging.basicConfig(filename=till.folder / f"log-{os.getpid()}")
     logging.getLogger("teamgraph.fleet").setLevel(logging.INFO)
     work(till.team(), **options)
+
+
+def command(output, *arguments):
+    """`teamgraph arguments`, for a child process."""
+    with Path(output).open("w") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    sys.argv[1:] = arguments
+    sys.stdout.reconfigure(line_buffering=True)
+    runpy.run_module("teamgraph", run_name="__main__")
 
 
 @contextmanager

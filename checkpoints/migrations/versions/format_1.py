@@ -3,7 +3,20 @@
 from typing import Any
 
 from alembic import op
-from sqlalchemy import REAL, BigInteger, Boolean, Column, Double, Integer, LargeBinary, Table, Text, false, text
+from sqlalchemy import (
+    REAL,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Identity,
+    Integer,
+    LargeBinary,
+    Table,
+    Text,
+    false,
+    text,
+)
 from sqlalchemy.dialects.postgresql import ARRAY, TSVECTOR
 
 revision = "1"
@@ -24,9 +37,9 @@ def upgrade(prefix: str, schema: str | None, key_check: str) -> None:
     def flag(name: str) -> Column[bool]:
         return Column(name, Boolean, nullable=False, server_default=false())
 
-    def index(name: str, *columns: str) -> None:
-        present = text(f'"{columns[-1]}" IS NOT NULL')
-        where: dict[str, Any] = {"sqlite_where": present, "postgresql_where": present}
+    def index(name: str, *columns: str, without: str | None = None) -> None:
+        rows = text(f"{without} IS NULL" if without else f'"{columns[-1]}" IS NOT NULL')
+        where: dict[str, Any] = {"sqlite_where": rows, "postgresql_where": rows}
         op.create_index(f"{prefix}{name}_{columns[-1]}", prefix + name, columns, schema=schema, **where)
 
     settings = create("settings", {"name": Text}, {"value": Text})
@@ -78,6 +91,24 @@ def upgrade(prefix: str, schema: str | None, key_check: str) -> None:
     )
     op.create_index(f"{prefix}store_name", f"{prefix}store", ["path", "name"], unique=True, schema=schema)
     _index_terms(f"{prefix}store", schema)
+
+    create(
+        "submissions",
+        {"id": Key},
+        {"thread": Key, "queue": Key, "data": LargeBinary},
+        Column("position", BigInteger, Identity()),
+        Column("key", Key),
+        Column("run", Key),
+        Column("wake_at", Double),
+        Column("needs_answers", Boolean),
+        Column("closed_at", Double),
+    )
+    op.create_index(f"{prefix}submissions_key", f"{prefix}submissions", ["thread", "key"], unique=True, schema=schema)
+    index("submissions", "thread", "run", "position", without="closed_at")
+    index("submissions", "wake_at")
+    index("submissions", "closed_at")
+    create("routes", {"name": Key}, {"queue": Key})
+    create("workers", {"id": Text}, {"queue": Key, "expires_at": Double}, Column("target", Text))
 
 
 def _index_terms(store: str, schema: str | None) -> None:
