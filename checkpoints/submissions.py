@@ -181,12 +181,10 @@ class Submissions:
         held = update(self.table).where(self.table.c.thread == thread, self.table.c.wake_at.is_not(None))
         return bool(connection.execute(held.values(wake_at=None)).rowcount)
 
-    def unrouted(self, connection: Connection) -> Sequence[Row[str, int]]:
-        """The queues that no worker has ever served, each with the number of threads that wait for it."""
-        held = self.table.c.wake_at.is_not(None), self._is_open, self._route.is_(None)
-        return connection.execute(
-            select(self.table.c.queue, func.count()).where(*held).group_by(self.table.c.queue)
-        ).all()
+    def backlog(self, connection: Connection) -> Sequence[Row[str, int]]:
+        """How many submissions are open in each queue."""
+        queue = func.coalesce(self._route, self.table.c.queue).label("name")
+        return connection.execute(select(queue, func.count()).where(self._is_open).group_by("name")).all()
 
     def forget_old(self, connection: Connection) -> None:
         """A thread with open ones keeps them all, since its job may name any."""

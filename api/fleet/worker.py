@@ -57,8 +57,7 @@ def work(team: "Team[Any, Any, Any]", *, deps: Any = None, concurrency: int = 50
     queue, runner = team._submitter.queue, team._runner
     target = None if team._queue else target
     turns = Turns(queue, _find_route(team, target), runner, deps)
-    for name, threads in queue.database.glance(queue.submissions.unrouted):
-        log.warning("No worker has served the queue %r yet. Threads that wait for one: %d.", name, threads)
+    _report_unserved(queue, turns.route)
     with (
         _stopping_on_signals(turns.draining),
         _heartbeat(queue, turns.route, target, runner.lease_seconds) as steady,
@@ -91,6 +90,13 @@ def _find_route(team: "Team[Any, Any, Any]", target: str | None) -> str:
 
     lineage = fingerprint(crew.shape.entry, crew.remembering.app, target or [Path(sys.argv[0]).name, *sys.argv[1:]])
     return queue.workers.route([queue.name] if team._queue else [queue.name, lineage], refuse_a_lookalike)
+
+
+def _report_unserved(queue: Queue, own: str) -> None:
+    served = {own, *(other.queue for other in queue.workers.alive())}
+    for name, count in queue.database.glance(queue.submissions.backlog):
+        if name not in served:
+            log.warning("The queue %r has no worker. Submissions that wait for one: %d.", name, count)
 
 
 @contextmanager

@@ -51,7 +51,7 @@ def test_three_workers_take_300_threads_while_one_is_killed_and_one_frozen(till,
     def settle():
         """As a person would, once the old workers are gone: look whether the payment was made."""
         for item in team.checkpointer.pending():
-            if item.id not in settled:
+            if item.thread in turns and item.id not in settled:
                 settled[item.id] = item
                 made = f"pay {item.args['what']}" in till.deeds()
                 team.submit_resume(item.thread, {item.id: respond("paid") if made else retry()})
@@ -206,5 +206,5 @@ def test_the_first_fleet_of_the_docs_runs(till, url, monkeypatch):
         assert (status, errors, exit_code(process)) == (0, "", 0)
     lines = Path("worker.log").read_text().splitlines()
     assert f"```text\n{output}```" in page
-    assert "No worker has served the queue 'old' yet. Threads that wait for one: 1." in lines
+    assert "The queue 'old' has no worker. Submissions that wait for one: 1." in lines
     assert (lines[0], lines[-1]) == ("made", "Handing 0 runs over at their next step.")
