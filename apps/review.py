@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, Field
+from rich.text import Text
 
 from teamgraph import Agent, Context, Limits, SetupError, Team, TeamState, tool
 from teamgraph.apps.comment import Comment, Finding, Tests
@@ -100,7 +101,7 @@ def review(
             check=False,
         )
         output = (done.stdout[-2_000:] + done.stderr[-1_000:]).decode(errors="replace")
-        return Tests(command, done.returncode == 0, output)
+        return Tests(command, done.returncode == 0, Text.from_ansi(output).plain)  # Jupyter forces colours
 
     reviewer = Agent("reviewer", REVIEWER, tools=[read_file, search_code], output=Problems, limits=Limits(turns=12))
     logic = Map(reviewer, over=lambda change: [part.text for part in change.parts], concurrency=8, name="logic")

@@ -96,7 +96,7 @@ class Database:
         self._lock_threads, self._sender = self._locking_statement(), Sender(self.engine)
         self._start()
         _open.add(self)
-        if self._ours and not self._in_memory:
+        if self._ours:
             weakref.finalize(self, self.engine.dispose)
 
     def read(self, work: Callable[[Connection], T]) -> T:

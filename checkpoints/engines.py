@@ -9,6 +9,7 @@ from sqlalchemy import URL, ColumnElement, Connection, Double, Engine, Table, cr
 from sqlalchemy import literal_column as sql
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
+from sqlalchemy.pool import StaticPool
 
 from teamgraph.state.errors import SetupError
 
@@ -18,6 +19,7 @@ ISOLATION = {"glance": "AUTOCOMMIT", "read": "REPEATABLE READ", "write": "READ C
 EXAMPLES = "'sqlite:///team.db' or 'postgresql://user:password@host/database'"
 DRIVERS = {"sqlite": "sqlite+pysqlite", "postgresql": "postgresql+psycopg", "postgres": "postgresql+psycopg"}
 POOL = {"pool_size": 5, "max_overflow": 0}  # in a burst, waiting for a connection beats opening one and closing it
+ONE_CONNECTION = {"poolclass": StaticPool, "connect_args": {"check_same_thread": False}}  # any thread may close it
 
 
 def open_engine(target: str | URL | Engine) -> Engine:
@@ -45,7 +47,7 @@ def _open_sqlite(url: URL) -> Engine:
         if not path.parent.is_dir():
             raise SetupError(f"The folder of the database {url!r} does not exist: {path.parent}")
         url = url.set(database=str(path))
-    engine = create_engine(url, hide_parameters=True, **({} if in_memory(url) else POOL))
+    engine = create_engine(url, hide_parameters=True, **(ONE_CONNECTION if in_memory(url) else POOL))
     event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous = FULL"))
     return engine
 

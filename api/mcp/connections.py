@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import os
+import sys
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from contextvars import Context
@@ -140,7 +141,7 @@ class Link:
 
     def drop(self) -> None:
         """Close without waiting, from any thread."""
-        if connection := self._connection:
+        if (connection := self._connection) and not sys.is_finalizing():
             connection.task.get_loop().call_soon_threadsafe(connection.end)
 
     async def _call(self, tool: types.Tool, args: dict[str, Any]) -> tuple[list[Any], Any]:

@@ -237,11 +237,12 @@ def test_a_process_ends_when_its_server_is_closed_or_forgotten():
 
 def test_exit_ends_even_a_stubborn_process_and_a_fork_has_its_own():
     Path("program.py").write_text(f"""
-import ctypes, os
+import ctypes, os, warnings
 from teamgraph.mcp import StdioServer
 leave = ctypes.pythonapi.Py_Exit  # as a program ends; a child of the fork server would skip the exit handlers
 [act] = StdioServer(*{ROGUE}).tools()
 print(act(), flush=True)
+warnings.filterwarnings("ignore", "This process .* is multi-threaded")
 if not os.fork():
     print(act(), flush=True)
     leave(0)

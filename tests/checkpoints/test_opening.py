@@ -170,7 +170,10 @@ async def test_in_memory_sqlite_serves_every_caller(target):
 
     assert log_of(saver, "fork") == echoed([0, 1])
     assert len(saver.threads()) == 9
-    assert SQLCheckpointer(target()).threads() == list(Path().iterdir()) == []
+    other = SQLCheckpointer(target())
+    assert other.threads() == list(Path().iterdir()) == []
+    for database in saver.database, other.database:  # SQLite closes a connection only on the thread that opened it
+        database._writer.submit(database.engine.dispose).result()
 
 
 def test_a_relative_path_stays_where_it_was_opened(monkeypatch, tmp_path):

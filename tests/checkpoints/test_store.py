@@ -164,3 +164,5 @@ def test_it_opens_whatever_the_saver_opens(where, request):
         assert [[item.key for item in store.search(("a",), query="tea")] for _ in range(3)] == [["k"]] * 3
     with pytest.raises(SetupError, match="shares the checkpointer's settings"):
         SQLStore(SQLCheckpointer(db), prefix="mine_")
+    if where == "engine":
+        db.dispose()
