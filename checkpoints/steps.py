@@ -116,10 +116,12 @@ class Steps:
         thread, ns, parent = locate(config)
         live, versions = dict(checkpoint["channel_values"]), dict(checkpoint["channel_versions"])
         encoded = {
-            name: self._logs.split(live[name]) if ours and name == LOG else self.codec.split(live[name], name)
-            for name in changed
-            if name in live
+            name: self.codec.split(live[name], name) for name in changed if name in live and not (ours and name == LOG)
         }
+        if ours and LOG in changed:
+            head = self._cached(thread, ns)
+            logged = head.values.get(LOG) if head and head.id == parent else None
+            encoded[LOG] = self._logs.split(live[LOG], logged.items if logged else [])
         metadata = _with_labels(metadata, config)
         body = {key: value for key, value in checkpoint.items() if key not in ("id", "channel_values")}
         front = self.codec.dumps(body, "checkpoint") + self.codec.dumps(metadata, "metadata")

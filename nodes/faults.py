@@ -19,7 +19,8 @@ _LOST = re.compile(
     r"|ProtocolError|Incomplete(Read|Stream)|ChunkedEncoding|ClientPayloadError|SSLEOF"
 )
 _OVERFLOW = re.compile(
-    r"context.(length|window|size)|exceed_context|(prompt|input) is too long|maximum (model|number of tokens)",
+    r"context.?(length|window|size)|exceed_context|(prompt|input) is too long|maximum (model|number of tokens)"
+    r"|tokens exceed the configured limit",
     re.IGNORECASE,
 )
 _WINDOW = re.compile(

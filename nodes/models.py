@@ -14,19 +14,22 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.runnables import RunnableConfig, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
-from langchain_core.runnables.config import merge_configs
+from langchain_core.runnables.config import merge_configs, var_child_runnable_config
 
 from teamgraph.nodes.agent import ModelChoice
 from teamgraph.nodes.functions import call_function, overrides
 from teamgraph.nodes.prices import Pricing
 from teamgraph.state.errors import SetupError
 from teamgraph.state.limits import Price
+from teamgraph.state.memo import Copies
 
 UNKNOWN_MODEL_REPLY = 4_096  # servers refuse a cap above the model's own, so it starts low and grows
 REASONING_REPLY = 32_768
 LONGEST_REPLY = 131_072
 SMALLEST_WINDOW = 1_000
 CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict")
+_copies = Copies()
+"""Not those of `Run.messages`, which their holder may edit while a request is being written."""
 
 
 class Model:
@@ -98,6 +101,7 @@ class Model:
         self, messages: list[BaseMessage], tools: list[dict[str, Any]], cap: int, on_text: Callable[[str], None] | None
     ) -> AIMessage:
         chat = await self._ready()
+        messages = _copies(messages) if self._may_edit(chat) else messages
         runnable: Any = chat.bind_tools(tools) if tools else chat
         runnable = runnable.with_config(self._config) if self._config else runnable
         options = self._options | ({self._cap_field: cap} if self._cap_field else {})
@@ -110,6 +114,11 @@ class Model:
         if on_text and reply.text:
             on_text("".join(reply.text))
         return reply
+
+    def _may_edit(self, chat: BaseChatModel) -> bool:
+        """Whether the messages reach code that might change them: an unknown model's, or a callback's."""
+        inherited = getattr((var_child_runnable_config.get() or {}).get("callbacks"), "handlers", None)
+        return bool(inherited or chat.callbacks or self._config or not getattr(chat, "only_reads", False))
 
     async def _ready(self) -> BaseChatModel:
         base = sys.modules.get("langchain_openai.chat_models.base")  # it takes a second to import

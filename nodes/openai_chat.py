@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import openai
 from langchain_core.exceptions import ModelAPIError
@@ -29,12 +29,27 @@ _clients: dict[asyncio.AbstractEventLoop, tuple[Any, AsyncIterator[None]]] = {}
 class TeamChatOpenAI(ChatOpenAI):
     """Sends the very request that ChatOpenAI sends, at less cost, and makes the most of a broken reply."""
 
+    only_reads: ClassVar[bool] = True
+
+    async def _agenerate(
+        self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
+    ) -> ChatResult:
+        """ChatOpenAI would wake a thread to read the reply."""
+        payload = self._get_request_payload(messages, stop=stop, **kwargs)
+        if self._is_plain(payload):
+            return self._create_chat_result(await self.async_client.create(**payload))
+        return await super()._agenerate(messages, stop, run_manager, **kwargs)
+
+    def _is_plain(self, payload: dict[str, Any]) -> bool:
+        return (
+            isinstance(self.async_client, _Completions) and "messages" in payload and "response_format" not in payload
+        )
+
     def _get_request_payload(
         self, input_: LanguageModelInput, *, stop: list[str] | None = None, **kwargs: Any
     ) -> dict[str, Any]:
         stock: Callable[[Any], dict[str, Any]] = partial(super()._get_request_payload, stop=stop, **kwargs)
-        payload = stock([])
-        if not isinstance(self.async_client, _Completions) or "messages" not in payload or "response_format" in payload:
+        if not self._is_plain(payload := stock([])):
             return stock(input_)
         messages = cast(list[BaseMessage], input_)
         return payload | {"messages": _as_json.of(messages, lambda new: map(to_json, stock(new)["messages"]))}

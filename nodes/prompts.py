@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from pydantic_core import to_json
 
-from teamgraph.state.memo import Copies, Memo, unshared
+from teamgraph.state.memo import Memo, unshared
 from teamgraph.state.shared import REFERENCE
 
 BYTES_PER_TOKEN = 4
@@ -15,13 +15,10 @@ TOKENS_PER_MESSAGE = 14  # roles, names and ids; on the high side, since too low
 TOKENS_PER_FILE = 1_500
 _FILE = " " * (TOKENS_PER_FILE * BYTES_PER_TOKEN)
 _sizes, _mentions = Memo[int](), Memo[bool]()
-_for_models = Copies()
-"""Not those of `Run.messages`, which their holder may edit while a request is being written."""
 
 
 def prompt(instructions: str, log: Sequence[BaseMessage], agent: str, model: str) -> list[BaseMessage]:
-    """It is made of copies, since a chat model or its callbacks may edit what they are given."""
-    return system(instructions) + shown(_for_models(log), agent, model)
+    return system(instructions) + shown(log, agent, model)
 
 
 def system(instructions: str) -> list[BaseMessage]:

@@ -5,7 +5,8 @@ That is sound because no message of a team's log ever changes: users' code is on
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from operator import attrgetter
+from itertools import compress, count, repeat
+from operator import attrgetter, is_
 from typing import Any, Generic, TypeVar
 
 from langchain_core.messages import BaseMessage
@@ -32,10 +33,13 @@ class Memo(Generic[T]):
 
     def of(self, messages: Sequence[BaseMessage], make: Callable[[list[BaseMessage]], Iterable[T]]) -> list[T]:
         """`make` is given those that are new."""
-        known = self._known
-        if new := [message for message in messages if id(message) not in known]:
-            self.keep(new, make(new))
-        return list(map(known.__getitem__, map(id, messages)))
+        found: list[Any] = list(map(self._known.get, map(id, messages)))  # these loops run in C
+        if places := list(compress(count(), map(is_, found, repeat(None)))):
+            new = [messages[place] for place in places]
+            self.keep(new, values := list(make(new)))
+            for place, value in zip(places, values, strict=True):
+                found[place] = value
+        return found
 
     def keep(self, messages: Sequence[BaseMessage], values: Iterable[T]) -> None:
         for message, value in zip(messages, values, strict=True):

@@ -152,9 +152,7 @@ def _of_class(cls: type) -> Iterable[Any]:
     yield from (cls.__qualname__, _installed_at(cls.__module__))
     if not _is_library(cls.__module__):
         yield from (cls.__bases__, cls.__doc__, cls.model_fields if issubclass(cls, BaseModel) else None)
-        own = (
-            (name, item) for name, item in vars(cls).items() if not name.startswith("__annotate")
-        )  # line numbers
+        own = ((name, item) for name, item in vars(cls).items() if not name.startswith("__annotate"))  # line numbers
         yield [(name, item) for name, item in own if name[:2] != "__" or inspect.isfunction(item)]
 
 
