@@ -17,6 +17,7 @@ from teamgraph.checkpoints import SQLCheckpointer, admission
 from teamgraph.checkpoints.database import Transaction
 from teamgraph.checkpoints.lease import Lease
 from teamgraph.checkpoints.runs import RunRecord
+from teamgraph.checkpoints.stalls import end_stalled
 from teamgraph.inputs import opening_values
 from teamgraph.nodes import telemetry
 from teamgraph.nodes.scope import Crew, Running, Scope, TaskFailed
@@ -100,8 +101,13 @@ class Runner:
             return work(transaction)
 
         try:
-            return await asyncio.wrap_future(lease.runs.database.write(lease.thread, guarded))
+            taking = asyncio.wrap_future(lease.runs.database.write(lease.thread, guarded))
+            while not (await asyncio.wait([taking], timeout=self.lease_seconds))[0]:
+                with suppress(StorageError):  # the write reports a database that is down
+                    await asyncio.to_thread(end_stalled, lease.runs.database, self.lease_seconds)
+            return taking.result()
         except asyncio.CancelledError:
+            taking.cancel()  # or asyncio would report a refusal as never read; the write itself goes on
             with suppress(TeamError):  # it was not taken
                 await lease.release("stopped", reason="interrupted")
             raise

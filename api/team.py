@@ -69,7 +69,7 @@ class Team(Generic[StateT, OutputT, DepsT]):
         lease_seconds: How long after its last heartbeat a runner on another host, or a frozen one, is replaced.
         app: Teams in one database share their memories if they have the same name here.
         embeddings: Any LangChain `Embeddings`. With it, memories are also found by meaning.
-        queue: Where `submit` puts work, and workers find it. By default it is named after the team's wiring.
+        queue: Names the queue of `submit` and the workers. Only lookalike teams need one; see docs/deployment.md.
     """
 
     def __init__(

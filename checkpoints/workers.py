@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import Connection, Engine, create_engine, delete, event, inspect, select, text
+from sqlalchemy import Connection, Engine, create_engine, delete, event, inspect, select
 from sqlalchemy import column as named
 from sqlalchemy import func as sql
 from sqlalchemy import table as existing
@@ -18,13 +18,6 @@ from teamgraph.checkpoints.database import Database, Transaction
 
 JOBS_SETTING = "jobs_schema"
 SETTING_UP = select(sql.pg_advisory_xact_lock(zlib.crc32(b"teamgraph fleet")))
-END_STALLED = text("""
-    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-    WHERE usename = current_user AND datname = current_database()
-      AND state = 'active' AND wait_event = 'ClientRead' AND query_start < now() - make_interval(secs => :seconds)
-      AND pid IN (SELECT pid FROM pg_locks WHERE relation = to_regclass(:threads))
-      AND pid IN (SELECT unnest(pg_blocking_pids(pid)) FROM pg_locks WHERE NOT granted)
-""")
 
 
 class Workers:
@@ -58,14 +51,6 @@ class Workers:
 
     def forget_dead(self) -> None:
         self._execute(delete(self.table).where(self.table.c.expires_at < self.now))
-
-    def end_stalled(self, seconds: float) -> None:
-        """Cut off a process that froze while it sent a batch of rows, if others wait for the threads that it locked.
-
-        To the server it is not idle, so the timeout that ends other frozen transactions never fires.
-        """
-        threads = self.database.engine.dialect.identifier_preparer.format_table(self.tables.threads)
-        self._execute(END_STALLED.bindparams(seconds=seconds, threads=threads))
 
     def alive(self) -> list[Any]:
         query = select(self.table).where(self.table.c.expires_at > self.now)

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from teamgraph.blocking import Job
 from teamgraph.checkpoints import liveness
+from teamgraph.checkpoints.stalls import end_stalled
 from teamgraph.checkpoints.submissions import UnknownSubmission
 from teamgraph.fleet.queue import APPLICATION, VERSION, WORKFLOW, Queue, fingerprint, job_queue
 from teamgraph.fleet.turns import DRAINED, Turns
@@ -132,7 +133,7 @@ def _heartbeat(queue: Queue, route: str, target: str | None, seconds: float) -> 
                 if time.monotonic() - last < seconds * 2 / 3:
                     steady.set()
                 last = time.monotonic()
-                queue.workers.end_stalled(seconds)  # here, since the other threads may be among those that wait
+                end_stalled(queue.database, seconds)  # here, since the other threads may be among those that wait
 
     queue.workers.beat(route, target, seconds)
     steady.set()

@@ -6,7 +6,7 @@ import signal
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -158,12 +158,7 @@ def test_work_is_kept_through_a_wrong_deployment_a_lost_cancel_and_a_database_re
 
 def test_a_process_that_froze_while_it_sent_a_batch_does_not_keep_its_threads_locked(till, team):
     team.run("hello", thread="locked")
-    with replace(till, lease_seconds=1).worker(), closing(postgres.connect(till.url)) as frozen:
-        frozen.execute("BEGIN; SELECT 1 FROM teamgraph_threads WHERE thread = 'locked' FOR UPDATE")
-        frozen.pgconn.enter_pipeline_mode()  # as `executemany` does, but the batch never ends
-        frozen.pgconn.send_query_params(b"SET idle_in_transaction_session_timeout = 1", None)
-        frozen.pgconn.send_flush_request()
-        frozen.pgconn.flush()
+    with replace(till, lease_seconds=1).worker(), postgres.frozen_in_a_batch(till.url, "locked"):
         assert team.submit("next", thread="locked").thread == "locked"
 
 

@@ -16,7 +16,8 @@ from sqlalchemy import event, make_url, select
 from support import postgres, processes
 from support.processes import child, exit_code, gated, run_gated, until
 from support.shop import Books, World, answer_all, office, results, solo
-from teamgraph import ThreadBusy, respond
+from support.talk import scripted
+from teamgraph import Agent, ThreadBusy, respond
 from teamgraph.testing import call
 
 
@@ -203,3 +204,10 @@ def test_a_run_that_ends_while_it_is_being_listed_is_not_called_crashed(db_url):
                 running.result()
 
         assert [info.status for info in reader.threads()] == ["running"]
+
+
+def test_a_process_that_froze_while_it_sent_a_batch_is_cut_off(postgres_url):
+    team, _ = scripted(Agent("a"), "One.", "Two.", db=postgres_url, lease_seconds=1)
+    team.run("Hi", thread="t")
+    with postgres.frozen_in_a_batch(postgres_url, "t"):
+        assert team.run("Again", thread="t").output == "Two."

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from secrets import token_hex
 
@@ -128,3 +128,15 @@ def _folder():
         if ACCOUNT:
             shutil.chown(name, **ACCOUNT)
         yield Path(name)
+
+
+@contextmanager
+def frozen_in_a_batch(url, thread):
+    with closing(connect(url)) as frozen:
+        frozen.execute("BEGIN")
+        frozen.execute("SELECT 1 FROM teamgraph_threads WHERE thread = %s FOR UPDATE", [thread])
+        frozen.pgconn.enter_pipeline_mode()  # as `executemany` does, but the batch never ends
+        frozen.pgconn.send_query_params(b"SET idle_in_transaction_session_timeout = 1", None)
+        frozen.pgconn.send_flush_request()
+        frozen.pgconn.flush()
+        yield
