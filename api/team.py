@@ -7,7 +7,6 @@ from datetime import timedelta
 from functools import cached_property, partial
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Generic, get_origin
-from uuid import NAMESPACE_URL, uuid4, uuid5
 
 from langchain_core.embeddings import Embeddings
 from langchain_core.runnables import Runnable
@@ -18,15 +17,15 @@ from teamgraph.blocking import Job
 from teamgraph.checkpoints import SQLCheckpointer, SQLStore, admission
 from teamgraph.checkpoints.columns import check_name
 from teamgraph.checkpoints.memories import Memories, memories_of
-from teamgraph.checkpoints.runs import RunRecord
+from teamgraph.checks import Checks
 from teamgraph.embedding import as_node
 from teamgraph.graphs.conversation import build
 from teamgraph.graphs.roster import Roster
-from teamgraph.inputs import Input, as_message
+from teamgraph.inputs import Input
 from teamgraph.nodes.agent import Agent, Member, ModelChoice, OutputT
 from teamgraph.nodes.context import DepsT
 from teamgraph.nodes.guardrails import Guardrails
-from teamgraph.nodes.models import Models, check_priced
+from teamgraph.nodes.models import Models
 from teamgraph.nodes.pattern import Pattern
 from teamgraph.nodes.reflection import reflect_outside_a_run
 from teamgraph.nodes.remembering import Remembering
@@ -36,7 +35,7 @@ from teamgraph.runner import Listener, Runner
 from teamgraph.shelves import ThreadShelf
 from teamgraph.snapshots import Snapshots
 from teamgraph.state.answers import Answer
-from teamgraph.state.errors import InvalidAnswer, InvalidInput, SetupError
+from teamgraph.state.errors import InvalidInput, SetupError
 from teamgraph.state.limits import Limits, Price
 from teamgraph.state.memory import Recollection
 from teamgraph.state.records import Status, Step, ThreadInfo
@@ -98,8 +97,8 @@ class Team(Generic[StateT, OutputT, DepsT]):
         self._models = Models(model, prices or {})
         self._roster, self._schema = Roster(entry, others, self._models), StateSchema(state)
         self._guardrails, self._limits, self._lease_seconds = guardrails, limits, lease_seconds
-        self._deps_type = get_origin(deps_type) or deps_type
-        self._check_limits(limits)
+        self._check = Checks(self._roster, self._schema, get_origin(deps_type) or deps_type)
+        self._check.limits(limits)
         if db is None:
             db = os.environ.get("TEAMGRAPH_DB") or DEFAULT_DB
         saver = db if isinstance(db, SQLCheckpointer) else SQLCheckpointer(db)
@@ -199,7 +198,7 @@ class Team(Generic[StateT, OutputT, DepsT]):
         state: Mapping[str, Any] | None = None,
     ) -> "Submission[StateT, OutputT]":
         """Have a worker `run` this after the thread's earlier messages. It is stored when this returns."""
-        record = self._record(input, thread, user, key, state)
+        record = self._check.record(input, thread, user, key, state)
         return self._submitter.message(record, abandon)
 
     async def asubmit(self, input: Input, **options: Any) -> "Submission[StateT, OutputT]":
@@ -214,7 +213,7 @@ class Team(Generic[StateT, OutputT, DepsT]):
         by: str | None = None,
     ) -> "Submission[StateT, OutputT]":
         """Have a worker `resume` the thread's last run, ahead of the messages that wait."""
-        answers, given = self._checked(answers, limits)
+        answers, given = self._check.answers(answers, limits)
         return self._submitter.resume(thread, answers, by, given)
 
     async def asubmit_resume(
@@ -332,22 +331,9 @@ class Team(Generic[StateT, OutputT, DepsT]):
         state: Mapping[str, Any] | None = None,
     ) -> Callable[[Listener], Coroutine[Any, Any, Run[StateT, OutputT]]]:
         """Check the arguments now, and return what starts the run."""
-        record = self._record(input, thread, user, key, state)
-        self._check_deps(deps)
+        record = self._check.record(input, thread, user, key, state)
+        self._check.deps(deps)
         return partial(self._runner.begin, record, deps, abandon)
-
-    def _record(
-        self, input: Input, thread: str | None, user: str | None, key: str | None, state: Mapping[str, Any] | None
-    ) -> RunRecord:
-        for name, what in (thread, "A thread id"), (user, "A user"), (key, "A key"):
-            if name is not None:
-                check_name(name, what)
-        thread = thread or str(uuid5(NAMESPACE_URL, repr((user, key))) if key else uuid4())
-        detail: dict[str, Any] = {"input": as_message(input)}
-        if state:
-            self._crew.schema.check(state)
-            detail["state"] = dict(state)
-        return RunRecord(thread, admission.new_run_id(), user, key, detail=detail)
 
     def _resume(
         self,
@@ -357,20 +343,9 @@ class Team(Generic[StateT, OutputT, DepsT]):
         limits: Limits | None = None,
         by: str | None = None,
     ) -> Callable[[Listener], Coroutine[Any, Any, Run[StateT, OutputT]]]:
-        answers, given = self._checked(answers, limits)
-        self._check_deps(deps)
+        answers, given = self._check.answers(answers, limits)
+        self._check.deps(deps)
         return partial(self._runner.resume, thread, answers, by, given, deps)
-
-    def _checked(
-        self, answers: Mapping[str, Answer] | None, limits: Limits | None
-    ) -> tuple[dict[str, Answer], dict[str, Any]]:
-        if not isinstance(answers, Mapping | None):
-            raise InvalidAnswer(
-                f"answers must map pending ids to answers, as in {{run.pending[0].id: approve()}}, not {answers!r:.60}."
-            )
-        if limits is not None:
-            self._check_limits(limits)
-        return dict(answers or {}), limits.given if limits else {}
 
     @cached_property
     def _submitter(self) -> "Submitter":
@@ -384,21 +359,3 @@ class Team(Generic[StateT, OutputT, DepsT]):
         if input is None and "thread" not in options:
             raise InvalidInput("Give an input to start a run, or a thread to resume.")
         return self._resume(**options) if input is None else self._begin(input, **options)
-
-    def _check_limits(self, limits: Limits) -> None:
-        if not isinstance(limits, Limits):
-            raise SetupError(f"limits must be a Limits, such as Limits(tokens=200_000), not {limits!r:.60}.")
-        for role in self._roster.roles.values():
-            if limits.cost or role.own_limits.get("cost"):
-                check_priced(role.models)
-
-    def _check_deps(self, deps: Any) -> None:
-        """Before any answer is spent on a tool that could not run."""
-        if self._deps_type is None:
-            return
-        try:
-            fits = isinstance(deps, self._deps_type)
-        except TypeError:  # a protocol or a TypedDict
-            fits = deps is not None
-        if not fits:
-            raise InvalidInput(f"This team needs deps={self._deps_type.__name__}(...), not {type(deps).__name__}.")

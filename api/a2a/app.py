@@ -57,7 +57,7 @@ def create_app(
         raise SetupError("authenticate must be a function of the request, such as bearer_tokens({caller: token}).")
     if min(max_bytes, max_tasks) < 1:
         raise SetupError(f"max_bytes and max_tasks must be positive, not {max_bytes!r} and {max_tasks!r}.")
-    team._check_deps(deps)
+    team._check.deps(deps)
     service = Service(team, name or team._crew.shape.entry, deps, grants, max_tasks)
     card = card_of(team, service.name, description, version, secured=authenticate is not None)
     [rpc] = create_jsonrpc_routes(Handler(service), "/", _WithCaller())

@@ -49,7 +49,7 @@ def parts(team: AnyTeam) -> Parts:
         "limits": team._runner.limits,
         "state": crew.schema.model,
         "guardrails": crew.guardrails,
-        "deps_type": team._deps_type,
+        "deps_type": team._check.deps_type,
         "app": crew.remembering.app,
         "embeddings": vectors and vectors._embeddings,
     }

@@ -54,7 +54,7 @@ def work(team: "Team[Any, Any, Any]", *, deps: Any = None, concurrency: int = 50
         raise SetupError("work() must be called on the main thread, where signals arrive.")
     if os.environ.get("DBOS__CLOUD") == "true":
         raise SetupError("Unset DBOS__CLOUD: it would connect this worker to DBOS's hosted service.")
-    team._check_deps(deps)
+    team._check.deps(deps)
     queue, runner = team._submitter.queue, team._runner
     target = None if team._queue else target
     turns = Turns(queue, _find_route(team, target), runner, deps)
