@@ -40,7 +40,7 @@ bench: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/serving.py
 	$(BIN)/python benchmarks/fleet.py
-	$(BIN)/python benchmarks/peers
+	$(BIN)/python benchmarks/peers --chart docs/images/performance.svg
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
