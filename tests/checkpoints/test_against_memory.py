@@ -140,10 +140,12 @@ def test_state_and_history_equal_the_in_memory_savers(db_url, saver):
     @settings(max_examples=25, deadline=None, database=None, suppress_health_check=list(HealthCheck))
     @given(PLANS, MOVES)
     def check(plan, moves):
-        # A save that runs in the background would race with an edit in place, under any saver.
+        model, real, thread, pruned = build(plan, InMemorySaver()), build(plan, saver), next(names), 0
+        # A save that runs in the background would race with an edit in place, under any saver. Even with "sync", a
+        # task's writes do, unless they have to queue before the checkpoint.
         if "edit in place" in str(plan):
             moves = [(kind, "sync" if mode == "async" else mode, *rest) for kind, mode, *rest in moves]
-        model, real, thread, pruned = build(plan, InMemorySaver()), build(plan, saver), next(names), 0
+            model, real = (graph.with_config(max_concurrency=1) for graph in (model, real))
 
         def expected_history():
             history = list(model.get_state_history(on("model")))
