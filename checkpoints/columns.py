@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Dialect, LargeBinary, Text, TypeDecorator
 
-from teamgraph.state.errors import InvalidInput, SetupError, StorageError
+from teamgraph.state.errors import InvalidInput, SetupError, StorageError, needing_extra
 
 MAX_NAME = 400
 MIN_KEY = 32
@@ -34,12 +34,10 @@ class Cipher:
     """AES-SIV. With a nonce it hides all but length; without, equal names stay equal, so they can be looked up."""
 
     def __init__(self, key: str | bytes) -> None:
-        try:
+        with needing_extra("encryption", "Encryption"):
             from cryptography.hazmat.primitives.ciphers.aead import AESSIV
             from cryptography.hazmat.primitives.hashes import SHA256
             from cryptography.hazmat.primitives.kdf.hkdf import HKDF
-        except ImportError:
-            raise SetupError("Encryption needs an extra: pip install 'teamgraph[encryption]'") from None
         if len(key) < MIN_KEY:
             raise SetupError(f"The key must be {MIN_KEY} or more random characters, as from secrets.token_urlsafe().")
         secret = key.encode() if isinstance(key, str) else key

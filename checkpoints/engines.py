@@ -11,7 +11,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 from sqlalchemy.pool import StaticPool
 
-from teamgraph.state.errors import SetupError
+from teamgraph.state.errors import SetupError, needing_extra
 
 Mode: TypeAlias = Literal["glance", "read", "write"]
 
@@ -54,10 +54,8 @@ def _open_sqlite(url: URL) -> Engine:
 
 def _open_postgres(url: URL) -> Engine:
     arguments = {"prepare_threshold": None} | ({} if "connect_timeout" in url.query else {"connect_timeout": 10})
-    try:
+    with needing_extra("postgres", "PostgreSQL"):
         engine = create_engine(url, hide_parameters=True, connect_args=arguments, **POOL)
-    except ImportError:
-        raise SetupError("PostgreSQL needs an extra: pip install 'teamgraph[postgres]'") from None
     event.listen(engine, "connect", _prepare_if_direct)
     return engine
 

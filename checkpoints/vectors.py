@@ -8,7 +8,7 @@ from langchain_core.embeddings import Embeddings
 from sqlalchemy import Connection, func, select, text
 
 from teamgraph.checkpoints.items import Items, Namespace
-from teamgraph.state.errors import SetupError, StorageError
+from teamgraph.state.errors import SetupError, StorageError, needing_extra
 
 MOST_CHARS = 8_000
 """How much of a text is embedded. Providers refuse more than some thousands of tokens."""
@@ -19,10 +19,8 @@ class Vectors:
     def __init__(self, items: Items, embeddings: Embeddings) -> None:
         if not isinstance(embeddings, Embeddings):
             raise SetupError(f"embeddings must be a LangChain Embeddings, not {embeddings!r:.60}.")
-        try:
+        with needing_extra("embeddings", "Search by meaning"):
             import numpy
-        except ImportError:
-            raise SetupError("Search by meaning needs an extra: pip install 'teamgraph[embeddings]'") from None
         self._items, self._embeddings, self._numpy = items, embeddings, numpy
 
     @cached_property

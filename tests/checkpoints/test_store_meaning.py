@@ -138,5 +138,5 @@ def test_an_agent_recalls_by_meaning(minilm):
 def test_without_numpy_the_error_says_what_to_install(sqlite_url, monkeypatch):
     embeddings = DeterministicFakeEmbedding(size=8)
     monkeypatch.setitem(sys.modules, "numpy", None)
-    with pytest.raises(SetupError, match=r"pip install 'teamgraph\[embeddings\]'"):
+    with pytest.raises(SetupError, match=r"pip install '\.\[embeddings\]'"):
         SQLStore(sqlite_url, embeddings=embeddings)
