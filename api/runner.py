@@ -29,7 +29,7 @@ from teamgraph.state.answers import Answer
 from teamgraph.state.errors import StorageError, TeamError, ThreadBusy, explain
 from teamgraph.state.events import Event, Token
 from teamgraph.state.limits import Limits
-from teamgraph.state.records import Status
+from teamgraph.state.records import DRAINED, Status
 from teamgraph.state.schema import Values
 
 T = TypeVar("T")
@@ -88,10 +88,10 @@ class Runner:
         after_stop = record.status in ("stopped", "failed")
         return await self._drive(lease, deps, listener, begun=before.begun, after_stop=after_stop)
 
-    def drain(self, reason: str) -> None:
+    def drain(self) -> None:
         """Stop the runs of this process at their next step. Calls in flight finish and are saved."""
         for run in list(self.running):
-            run.stop_reason = run.stop_reason or reason
+            run.stop_reason = run.stop_reason or DRAINED
 
     async def _take(self, lease: Lease, work: Callable[[Transaction], T]) -> T:
         """Run the transaction that may take the lease. If the caller gives up meanwhile, give the lease back."""

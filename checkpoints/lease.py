@@ -210,6 +210,8 @@ class Keeper:
         self._leases: set[Lease] = set()
         self._lock = Lock()
         self._thread: Thread | None = None
+        watched = threads.c.thread.in_(bindparam("names", expanding=True))
+        self._cancels = select(threads.c.epoch, threads.c.cancel).where(watched)
         change = update(threads).where(threads.c.thread == bindparam("name"))
         self.extend = change.values(expires_at=engines.clock(runs.database.engine) + bindparam("seconds"))
         own = runs.tables.runs.c.thread == bindparam("name"), runs.tables.runs.c.id == bindparam("run")
@@ -248,11 +250,8 @@ class Keeper:
     def _look_after(self, leases: list[Lease]) -> None:
         if not leases:
             return
-        threads = self.runs.tables.threads
-        query = select(threads.c.epoch, threads.c.cancel).where(
-            threads.c.thread.in_({lease.thread for lease in leases})
-        )
-        cancels = {row.epoch: row.cancel for row in self.runs.database.read(lambda c: c.execute(query).all())}
+        names = {"names": [lease.thread for lease in leases]}
+        cancels = dict(self.runs.database.glance(lambda connection: connection.execute(self._cancels, names).all()))
         for lease in leases:
             if lease.epoch not in cancels:
                 self.forget(lease)

@@ -121,6 +121,8 @@ class Runs:
 
     def known_row(self, connection: Connection, thread: str) -> Row[Any]:
         row = self.thread_row(connection, thread)
+        if row and row.updated_at and not (row.run or row.has_steps):
+            raise UnknownThread(f"No run has begun on thread {thread!r} yet. A submitted one waits for a worker.")
         if row is None or not (row.run or row.has_steps):
             threads = self.tables.threads
             recent = select(threads.c.thread).where(threads.c.updated_at > 0).order_by(threads.c.updated_at.desc())

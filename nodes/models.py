@@ -6,6 +6,7 @@ import re
 import sys
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -58,7 +59,7 @@ class Model:
         self._first_cap = self._accepted_cap = self.output_cap
         self._learned_window: int | None = None
         self._next_call = 0.0
-        self._by_loop: dict[asyncio.AbstractEventLoop, BaseChatModel] = {}
+        self._for_one_call = _connecting(chat)
 
     @cached_property
     def takes_tools(self) -> bool:
@@ -100,17 +101,17 @@ class Model:
     async def reply(
         self, messages: list[BaseMessage], tools: list[dict[str, Any]], cap: int, on_text: Callable[[str], None] | None
     ) -> AIMessage:
-        chat = await self._ready()
-        messages = _copies(messages) if self._may_edit(chat) else messages
-        runnable: Any = chat.bind_tools(tools) if tools else chat
-        runnable = runnable.with_config(self._config) if self._config else runnable
-        options = self._options | ({self._cap_field: cap} if self._cap_field else {})
-        if on_text and any(overrides(chat, BaseChatModel, method) for method in ("_stream", "_astream")):
-            return await _streamed(runnable.astream(messages, **options), on_text)
-        if overrides(chat, BaseChatModel, "_agenerate"):
-            reply: AIMessage = await runnable.ainvoke(messages, **options)
-        else:
-            reply = await call_function(runnable.invoke, messages, **options)
+        async with self._for_one_call() as chat:
+            messages = _copies(messages) if self._may_edit(chat) else messages
+            runnable: Any = chat.bind_tools(tools) if tools else chat
+            runnable = runnable.with_config(self._config) if self._config else runnable
+            options = self._options | ({self._cap_field: cap} if self._cap_field else {})
+            if on_text and any(overrides(chat, BaseChatModel, method) for method in ("_stream", "_astream")):
+                return await _streamed(runnable.astream(messages, **options), on_text)
+            if overrides(chat, BaseChatModel, "_agenerate"):
+                reply: AIMessage = await runnable.ainvoke(messages, **options)
+            else:
+                reply = await call_function(runnable.invoke, messages, **options)
         if on_text and reply.text:
             on_text("".join(reply.text))
         return reply
@@ -120,18 +121,14 @@ class Model:
         inherited = getattr((var_child_runnable_config.get() or {}).get("callbacks"), "handlers", None)
         return bool(inherited or chat.callbacks or self._config or not getattr(chat, "only_reads", False))
 
-    async def _ready(self) -> BaseChatModel:
-        base = sys.modules.get("langchain_openai.chat_models.base")  # it takes a second to import
-        if not (base and isinstance(self.chat, base.BaseChatOpenAI)):
-            return self.chat
-        if (loop := asyncio.get_running_loop()) not in self._by_loop:
-            from teamgraph.nodes.openai_chat import for_this_loop
 
-            copy = await for_this_loop(self.chat)
-            self._by_loop = {other: chat for other, chat in self._by_loop.items() if not other.is_closed()} | {
-                loop: copy
-            }
-        return self._by_loop[loop]
+def _connecting(chat: BaseChatModel) -> Callable[[], AbstractAsyncContextManager[BaseChatModel]]:
+    base = sys.modules.get("langchain_openai.chat_models.base")  # it takes a second to import
+    if not (base and isinstance(chat, base.BaseChatOpenAI)):
+        return lambda: nullcontext(chat)
+    from teamgraph.nodes.openai_clients import Connected
+
+    return Connected(chat).for_one_call
 
 
 async def _streamed(stream: AsyncIterator[Any], on_text: Callable[[str], None]) -> AIMessage:
@@ -173,7 +170,7 @@ class Models:
     def _one(self, choice: Any) -> Model:
         if (key := choice if isinstance(choice, str) else id(choice)) not in self._built:
             if isinstance(choice, str) and choice.strip():
-                from teamgraph.nodes.openai_chat import by_name
+                from teamgraph.nodes.openai_clients import by_name
 
                 choice = by_name(choice)
 

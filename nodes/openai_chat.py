@@ -1,9 +1,7 @@
-"""ChatOpenAI, set up for a team: no retries of its own, usage when streaming, and connections of the right loop."""
+"""ChatOpenAI, converting each message of a history once."""
 
-import asyncio
 import json
-import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
@@ -18,12 +16,10 @@ from langchain_openai import ChatOpenAI
 from langchain_openai.chat_models.base import BaseChatOpenAI
 from pydantic_core import to_json
 
-from teamgraph.state.errors import SetupError
 from teamgraph.state.memo import Memo
 
 _OPTIONS = {"extra_headers": "headers", "extra_query": "params", "timeout": "timeout"}
 _as_json = Memo[bytes]()
-_clients: dict[asyncio.AbstractEventLoop, tuple[Any, AsyncIterator[None]]] = {}
 
 
 class TeamChatOpenAI(ChatOpenAI):
@@ -118,48 +114,10 @@ def _mend_counts(usage: Any) -> None:
         _mend_counts(count)
 
 
-def by_name(name: str) -> ChatOpenAI:
-    base_url, key = os.environ.get("OPENAI_BASE_URL"), os.environ.get("OPENAI_API_KEY")
-    if not key:
-        raise SetupError(
-            f"The model {name!r} needs a key. Set OPENAI_API_KEY (any text, for a local server at OPENAI_BASE_URL), "
-            "or pass a LangChain chat model."
-        )
-    if base_url and not base_url.startswith(("http://", "https://")):
-        raise SetupError(
-            f"OPENAI_BASE_URL must begin with http:// or https://, unlike {base_url.rpartition('@')[2]!r}."
-        )
-    # LangChain picks the Responses API by the model's name, and other servers seldom have it.
-    api = False if base_url else None
-    return ChatOpenAI(model=name, base_url=base_url or None, use_responses_api=api)
-
-
-async def for_this_loop(chat: BaseChatOpenAI) -> BaseChatOpenAI:
-    """A copy of the model. Connections belong to one event loop, and a team may be run on several."""
-    own_client = chat.http_async_client or chat.openai_proxy
-    client = chat.root_async_client.with_options(
-        max_retries=0, http_client=None if own_client else await _http_client()
-    )
-    settings = {"root_async_client": client, "async_client": client.chat.completions}
-    settings |= {name: True for name in ("stream_usage", "require_finish_signal") if getattr(chat, name) is None}
-    if "stream_chunk_timeout" not in chat.model_fields_set:  # `Limits.model_seconds` is the one timeout
-        settings["stream_chunk_timeout"] = None
-    copy = chat.model_copy(update=settings)
-    if type(copy) is ChatOpenAI:
-        object.__setattr__(copy, "__class__", TeamChatOpenAI)
-        if type(client) is openai.AsyncOpenAI and not chat.include_response_headers:
-            copy.async_client = _Completions(client)
-    return copy
-
-
-async def _http_client() -> Any:
-    async def until_the_loop_ends() -> AsyncIterator[None]:
-        try:
-            yield
-        finally:
-            await _clients.pop(loop)[0].aclose()
-
-    if (loop := asyncio.get_running_loop()) not in _clients:
-        _clients[loop] = openai.DefaultAsyncHttpxClient(), until_the_loop_ends()
-        await anext(_clients[loop][1])  # asyncio closes a loop's open generators as it shuts down
-    return _clients[loop][0]
+def quickened(chat: BaseChatOpenAI) -> BaseChatOpenAI:
+    """Changes the model in place, so pass a copy. Another provider's subclass is left as it is."""
+    if type(chat) is ChatOpenAI:
+        object.__setattr__(chat, "__class__", TeamChatOpenAI)
+        if type(client := chat.root_async_client) is openai.AsyncOpenAI and not chat.include_response_headers:
+            chat.async_client = _Completions(client)
+    return chat

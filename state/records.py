@@ -12,6 +12,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from teamgraph.state.answers import Answer, Pending, PendingKind
 
 Status: TypeAlias = Literal["done", "waiting", "stopped", "failed", "running", "crashed"]
+DRAINED = "its process was shut down; another goes on"
+"""The reason of a run that a server or a worker stopped only to hand it over."""
 Outcome: TypeAlias = Literal["ok", "error", "rejected", "unknown", "dropped"]
 """How a call ended. `dropped`: it succeeded, but its state updates could not be merged."""
 

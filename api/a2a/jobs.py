@@ -8,7 +8,6 @@ from typing import Any
 
 from cachetools import TTLCache
 
-from teamgraph.a2a.tasks import SHUTDOWN
 from teamgraph.a2a.tickets import Ticket
 from teamgraph.state import events
 from teamgraph.state.errors import InvalidInput, ThreadBusy, ThreadUnfinished
@@ -88,7 +87,7 @@ class Jobs:
         """Let the calls in flight finish and be saved. The next server goes on from there."""
         self.closing, deadline = True, asyncio.get_running_loop().time() + DRAIN_SECONDS
         while tasks := [job.task for jobs in self._jobs.values() for job in jobs]:
-            self._team._runner.drain(SHUTDOWN)  # again, for a run that had not yet taken its thread
+            self._team._runner.drain()  # again, for a run that had not yet taken its thread
             if asyncio.get_running_loop().time() > deadline:
                 for task in tasks:
                     task.cancel()

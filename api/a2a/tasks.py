@@ -17,16 +17,16 @@ from teamgraph.nodes.scope import Crew
 from teamgraph.nodes.sharing import NAME, find_artifact
 from teamgraph.state.answers import ACTIONS, Answer, Pending, PendingKind, respond
 from teamgraph.state.errors import UnknownArtifact
+from teamgraph.state.records import DRAINED
 from teamgraph.state.shared import REFERENCE
 
 ANSWER = "answer"
-SHUTDOWN = "the server was shut down"
 MOST_DOCUMENTS = 100
 
 
 def is_cut_short(run: KeyedRun) -> bool:
     """Whether it ended by nobody's decision and waits for nobody, so that the server should go on with it."""
-    interrupted = run.status == "stopped" and run.detail.get("reason") in ("interrupted", SHUTDOWN)
+    interrupted = run.status == "stopped" and run.detail.get("reason") in ("interrupted", DRAINED)
     return run.is_latest and (interrupted or run.status == "crashed" or (run.status == "waiting" and not run.pending))
 
 

@@ -30,9 +30,9 @@ from teamgraph.state.errors import (
     ThreadUnfinished,
     WrongUser,
 )
+from teamgraph.state.records import DRAINED
 
 T = TypeVar("T")
-DRAINED = "its worker was shut down; another goes on"
 SHARE_SECONDS = 10
 """After so long, a thread with more turns goes back into the queue, so that busy threads cannot starve the rest."""
 

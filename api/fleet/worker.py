@@ -18,7 +18,7 @@ from teamgraph.checkpoints import liveness
 from teamgraph.checkpoints.stalls import end_stalled
 from teamgraph.checkpoints.submissions import UnknownSubmission
 from teamgraph.fleet.queue import APPLICATION, VERSION, WORKFLOW, Queue, fingerprint, job_queue
-from teamgraph.fleet.turns import DRAINED, Turns
+from teamgraph.fleet.turns import Turns
 from teamgraph.fleet.upkeep import Upkeep
 from teamgraph.state.errors import InvalidInput, SetupError, StorageError, explain, needing_extra
 
@@ -72,7 +72,7 @@ def work(team: "Team[Any, Any, Any]", *, deps: Any = None, concurrency: int = 50
             except Exception as error:
                 log.warning("Could not look after the queue: %s", explain(error))
             time.sleep(SWEEP_SECONDS)  # a signal handler that sets an event would deadlock with a wait on it
-        runner.drain(DRAINED)
+        runner.drain()
         log.info("Handing %d runs over at their next step.", len(runner.running))
 
 
@@ -180,7 +180,7 @@ def _taking_jobs(turns: Turns, concurrency: int) -> Iterator[str]:
         with ThreadPoolExecutor(1) as thread:  # DBOS stops taking jobs, and waits for those that it has
             ending = thread.submit(DBOS.destroy, destroy_registry=True, workflow_completion_timeout_sec=86_400)
             while not ending.done():
-                runner.drain(DRAINED)  # again and again, for a run that was just beginning
+                runner.drain()  # again and again, for a run that was just beginning
                 wait([ending], 0.02)
         engine.dispose()
 

@@ -45,8 +45,9 @@ def minilm():
         pytest.skip("onnxruntime has no build for this Python.")
     from fastembed import TextEmbedding
     from fastembed.common.model_description import ModelSource, PoolingType
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import constants, snapshot_download
 
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 86_400)  # its client overflows on a huge one
     try:
         folder = snapshot_download(MODEL, allow_patterns=["*.json", "onnx/model.onnx"])
     except Exception as error:

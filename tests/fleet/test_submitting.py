@@ -265,6 +265,12 @@ def test_what_was_submitted_goes_with_its_thread_and_its_user(till, unserved):
         )
 
 
+def test_a_thread_whose_first_message_is_queued_is_not_called_unknown(unserved):
+    unserved.submit("hello", thread="early")
+    with pytest.raises(UnknownThread, match="waits for a worker"):
+        unserved.get("early")
+
+
 def test_expire_spares_a_thread_with_queued_work(unserved):
     unserved.run("hello", thread="idle")
     unserved.run("hello", thread="spared")

@@ -1,6 +1,8 @@
 """Each message is converted once, yet every request is the one that stock ChatOpenAI sends for the stored log."""
 
+import asyncio
 import json
+from threading import Barrier
 
 import httpx2
 import openai
@@ -194,3 +196,18 @@ def test_a_prompt_follows_the_database_and_not_what_this_process_remembers(db_ur
     for text in "wxyz":
         there.run(text, thread="t")
     assert here.run("e", thread="t").output == "w>x>y>z>e"
+
+
+def test_many_calls_are_in_flight_at_once_on_one_event_loop_after_another():
+    together = Barrier(50, timeout=60)
+
+    def echo(request):
+        together.wait()
+        return request.last
+
+    async def crowd(team):
+        return [run.output for run in await asyncio.gather(*(team.arun(str(number)) for number in range(50)))]
+
+    with Endpoint(echo) as endpoint:
+        team = Team(Agent("echo"), model=endpoint.model())
+        assert [asyncio.run(crowd(team)) for _ in range(2)] == [list(map(str, range(50)))] * 2

@@ -196,7 +196,7 @@ async def test_a_run_that_breaks_off_leaves_the_remote_task_to_a_resume(url, hea
     team = boss(remote, hold()) if depth == "worker" else Team(Pipeline(remote) if depth == "part" else remote)
     running = asyncio.create_task(team.arun(hold(), thread="t"))
     await asyncio.to_thread(until, lambda: is_linked(team))
-    running.cancel() if stop == "Ctrl+C" else team._runner.drain("as a fleet's worker does on SIGTERM")
+    running.cancel() if stop == "Ctrl+C" else team._runner.drain()  # as a worker does on SIGTERM
     await asyncio.wait([running])
     assert team.get("t").status == "stopped"
     Path("go").touch()
