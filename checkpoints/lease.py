@@ -46,7 +46,7 @@ class Lease:
         """Whether the thread had a plan or decisions when it was taken. Most have none, and are spared a read."""
         self.has_steps = True
         self.taken_at = self.renewed_at = time.monotonic()
-        self.began = time.time()
+        self.began = 0.0
         self.parts: dict[str, None] = {}
         """The digests of parts that the thread is known to have, the last used last."""
 
@@ -57,6 +57,7 @@ class Lease:
 
     def take(self, transaction: Transaction, run: RunRecord) -> None:
         """Call this in the transaction that found the thread free."""
+        self.began = self.began or time.time()  # not sooner, or opening the database would count as running
         earlier = [stretch for stretch in run.detail.get("stretches", ()) if stretch[0] != self.began]
         shape = self._keep(self._shape, transaction.add)
         run = replace(run, detail=run.detail | {"stretches": [*earlier, [self.began]], "shape": shape})
