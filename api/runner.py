@@ -195,8 +195,8 @@ class Runner:
     async def _take_input(self, scope: Scope) -> RunnableConfig:
         """Put the run's message in the log, for whoever had the last word."""
         lease = scope.run.lease
-        before = await self.snapshots.step(lease.thread) if lease.has_steps else None
-        stored = before.checkpoint["channel_values"] if before else {}
+        before = await self.snapshots.last(lease.thread, lease.last_step) if lease.last_step else None
+        stored = before.values if before else {}
         if stored and self.crew.schema.fields and "state" not in lease.run.detail:  # which may mend it
             self.snapshots.describe(lease.run, stored)  # raises if the stored state no longer validates
         values, member = await opening_values(scope, stored), self.snapshots.next_to_speak(stored)

@@ -6,13 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from langgraph.checkpoint.base import CheckpointTuple
 from sqlalchemy import Connection
 
 from teamgraph import resuming
 from teamgraph.checkpoints import admission
 from teamgraph.checkpoints.runs import RunRecord
-from teamgraph.checkpoints.steps import address
+from teamgraph.checkpoints.steps import Last, address
 from teamgraph.checkpoints.task_saver import namespace
 from teamgraph.graphs.conversation import Graph
 from teamgraph.graphs.roster import Roster
@@ -71,12 +70,16 @@ class Snapshots:
     async def latest(self, thread: str) -> Snapshot:
         return await self._saver.database.aread(lambda connection: self.take(connection, thread))
 
-    async def step(self, thread: str) -> CheckpointTuple | None:
+    async def last(self, thread: str, known_id: str | None = None) -> Last | None:
+        """A caller that holds the thread knows the step's id, which usually saves a read."""
         with _loading(thread):
-            return await asyncio.to_thread(self._saver.steps.fetch, address(thread), ours=True)
+            if known_id and (last := self._saver.steps.remembered(thread, known_id)):
+                return last
+            step = await asyncio.to_thread(self._saver.steps.fetch, address(thread), ours=True)
+        return step and Last(step.checkpoint["id"], step.metadata["step"], step.checkpoint["channel_values"])
 
     async def values(self, thread: str) -> Values:
-        return step.checkpoint["channel_values"] if (step := await self.step(thread)) else {}
+        return last.values if (last := await self.last(thread)) else {}
 
     async def values_after(self, record: RunRecord) -> Values | None:
         """Where an earlier run ended, unless its steps have been pruned."""

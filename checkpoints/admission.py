@@ -21,7 +21,7 @@ def begin(transaction: Transaction, lease: Lease, run: RunRecord, *, abandon: bo
     runs, connection = lease.runs, transaction.flushed()
     row = runs.thread_row(connection, run.thread)
     assert row is not None  # every write creates its thread's row
-    lease.has_plan, lease.has_steps = row.has_plan, row.has_steps
+    lease.has_plan, lease.last_step = row.has_plan, row.last_step
     if row.epoch == lease.epoch:  # the last try committed, and only its acknowledgement was lost
         lease.take(transaction, run)
         return None
@@ -47,7 +47,7 @@ def resume(
     """Take the lease and all the answers, or neither. Returns the run if it is done, and there is nothing to take."""
     runs, connection = lease.runs, transaction.flushed()
     row = runs.known_row(connection, lease.thread)
-    run, lease.has_plan = runs.current(connection, row), row.has_plan
+    run, lease.has_plan, lease.last_step = runs.current(connection, row), row.has_plan, row.last_step
     if row.epoch != lease.epoch:  # else the last try committed, and only its acknowledgement was lost
         refuse_if_live(row)
         entries = check_answers(run, answers)

@@ -44,7 +44,8 @@ class Lease:
         self.late_results = 0
         self.has_plan = False
         """Whether the thread had a plan or decisions when it was taken. Most have none, and are spared a read."""
-        self.has_steps = True
+        self.last_step: str | None = None
+        """The id of the thread's last top-level step when it was taken."""
         self.taken_at = self.renewed_at = time.monotonic()
         self.began = 0.0
         self.parts: dict[str, None] = {}

@@ -76,10 +76,13 @@ class Runs:
             (threads.c.expires_at > engines.clock(database.engine)).label("fresh"),
             *runs.c["key", "status", "started_at", "seconds", "data"],
         ).outerjoin(runs, and_(runs.c.thread == threads.c.thread, runs.c.id == threads.c.run))
-        has_steps = exists().where(self.tables.checkpoints.c.thread == threads.c.thread).label("has_steps")
-        shelf = self.tables.shelf
+        steps, shelf = self.tables.checkpoints, self.tables.shelf
+        has_steps = exists().where(steps.c.thread == threads.c.thread).label("has_steps")
         planned = shelf.c.thread == threads.c.thread, or_(shelf.c.kind == "plan", shelf.c.kind == "decision")
-        self._thread = self._threads.add_columns(has_steps, exists().where(*planned).label("has_plan")).where(
+        top = select(steps.c.id).where(steps.c.thread == threads.c.thread, steps.c.ns == "", ~steps.c.hidden)
+        last_step = top.order_by(steps.c.id.desc()).limit(1).scalar_subquery().label("last_step")
+        has_plan = exists().where(*planned).label("has_plan")
+        self._thread = self._threads.add_columns(has_steps, last_step, has_plan).where(
             threads.c.thread == bindparam("thread")
         )
         self._journal, self._ledger = (

@@ -1,10 +1,10 @@
 """Writes and reads checkpoints and their tasks' writes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from threading import Lock
-from typing import Any, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from cachetools import LRUCache
 from langchain_core.runnables import RunnableConfig
@@ -69,7 +69,15 @@ class Head:
     generation: int
     versions: ChannelVersions
     values: dict[str, Value]
-    has_deltas: bool
+    metadata: Mapping[str, Any]
+
+
+class Last(NamedTuple):
+    """The step that a team's next run goes on from."""
+
+    id: str
+    number: int
+    values: dict[str, Any]
 
 
 class Steps:
@@ -139,7 +147,7 @@ class Steps:
                     shape, items = encoded.get(name) or self.codec.split(live[name], name)
                     values[name] = self.values.store(transaction, thread, name, shape, items, old)
             transaction.add(self.insert, row | {"data": self.row_data(front, values)})
-            head = Head(checkpoint["id"], transaction.threads[thread].generation, versions, values, DELTAS in metadata)
+            head = Head(checkpoint["id"], transaction.threads[thread].generation, versions, values, metadata)
             transaction.heads[thread, ns] = head
             transaction.after_commit[self, thread, ns] = lambda: self._remember(thread, ns, head)
             return address(thread, ns, checkpoint["id"])
@@ -173,7 +181,9 @@ class Steps:
     def checkpoint_follows(self, config: RunnableConfig, writes: Sequence[tuple[str, Any]]) -> bool:
         """Whether LangGraph is likely to save the next checkpoint without waiting for these writes."""
         head = self._cached(*locate(config)[:2])
-        return bool(head and not head.has_deltas) and not any(channel in WRITES_IDX_MAP for channel, _ in writes)
+        return bool(head and DELTAS not in head.metadata) and not any(
+            channel in WRITES_IDX_MAP for channel, _ in writes
+        )
 
     def find(self, connection: Connection, thread: str, ns: str = "", checkpoint: str | None = None) -> Saved | None:
         """That checkpoint's row, or the latest."""
@@ -209,6 +219,12 @@ class Steps:
                 return self.decode(saved, head.values, (), ours=ours)
         return self.database.read(lambda connection: self.get(connection, config, ours=ours))
 
+    def remembered(self, thread: str, checkpoint: str) -> Last | None:
+        """That top-level step with no read, if it is the last that this process has stored or loaded."""
+        if (head := self._cached(thread, "")) is None or head.id != checkpoint:
+            return None
+        return Last(head.id, head.metadata["step"], self._decoded(thread, head.values, share_log=True))
+
     def writes_of(self, connection: Connection, steps: list[Saved]) -> dict[str, list[AnyRow]]:
         """The write rows of checkpoints that share a namespace, by checkpoint."""
         grouped = defaultdict(list)
@@ -221,13 +237,7 @@ class Steps:
         self, saved: Saved, values: dict[str, Value], writes: Iterable[AnyRow], *, ours: bool = False
     ) -> CheckpointTuple:
         """Every call makes new objects, so a caller may change them; but not, with `ours`, the messages."""
-        shared = LOG if ours and not saved.ns else None
-        decoded = {
-            name: self._logs.join(saved.thread, value.items)
-            if name == shared
-            else self.codec.join(value.shape, value.items)
-            for name, value in values.items()
-        }
+        decoded = self._decoded(saved.thread, values, share_log=ours and not saved.ns)
         versions = dict(saved.body["channel_versions"])  # LangGraph changes this one in place, and a head keeps it
         return CheckpointTuple(
             config=address(saved.thread, saved.ns, saved.id),
@@ -239,6 +249,14 @@ class Steps:
             pending_writes=[(task, channel, self.codec.loads(data)) for _, task, channel, data in writes],
         )
 
+    def _decoded(self, thread: str, values: dict[str, Value], *, share_log: bool) -> dict[str, Any]:
+        return {
+            name: self._logs.join(thread, value.items)
+            if share_log and name == LOG
+            else self.codec.join(value.shape, value.items)
+            for name, value in values.items()
+        }
+
     def _row(self, connection: Connection, thread: str, ns: str, checkpoint: str | None) -> AnyRow | None:
         statement = self._by_id if checkpoint else self._latest
         return connection.execute(statement, {"thread": thread, "ns": ns, "id": checkpoint}).first()
@@ -249,7 +267,7 @@ class Steps:
         for name, ref in saved.refs.items():
             known = cached.values.get(name) if cached else None
             values[name] = known if known and known.ref == ref else load(ref)
-        return Head(saved.id, saved.generation, saved.body["channel_versions"], values, DELTAS in saved.metadata)
+        return Head(saved.id, saved.generation, saved.body["channel_versions"], values, saved.metadata)
 
     def _parent(self, transaction: Transaction, thread: str, ns: str, parent: str | None) -> Head | None:
         if parent is None:

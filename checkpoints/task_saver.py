@@ -26,7 +26,7 @@ from langgraph.checkpoint.base import (
 )
 
 from teamgraph.checkpoints.lease import LEASE
-from teamgraph.checkpoints.steps import BRANCH, address
+from teamgraph.checkpoints.steps import BRANCH, Last, address
 from teamgraph.checkpoints.values import JOIN
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class TaskSaver(BaseCheckpointSaver[Any]):
         """By a lease's epoch, the last step that it did not wait for."""
 
     async def begin(
-        self, config: RunnableConfig, values: dict[str, Any], node: str, after: CheckpointTuple | None = None
+        self, config: RunnableConfig, values: dict[str, Any], node: str, after: Last | None = None
     ) -> RunnableConfig:
         """Store the checkpoint from which `node` takes an input, and return the config that goes on from it.
 
@@ -65,8 +65,8 @@ class TaskSaver(BaseCheckpointSaver[Any]):
         versions: ChannelVersions = dict.fromkeys(values, 1)
         checkpoint = empty_checkpoint()
         checkpoint.update({"v": CHECKPOINT_FORMAT, "channel_values": values, "channel_versions": versions})
-        metadata = CheckpointMetadata(source="loop", step=after.metadata["step"] + 1 if after else 0, parents={})
-        parent = _with(config, checkpoint_id=after and after.checkpoint["id"])
+        metadata = CheckpointMetadata(source="loop", step=after.number + 1 if after else 0, parents={})
+        parent = _with(config, checkpoint_id=after and after.id)
         await self._store(parent, copy_checkpoint(checkpoint), metadata, versions, wait=TASK not in where)
         latest = CheckpointTuple(address(where["thread_id"], "", checkpoint["id"]), checkpoint, metadata)
         return _with(config, **{LATEST: latest})

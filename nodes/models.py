@@ -8,8 +8,9 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
+from langchain_core.callbacks import AsyncCallbackManager
 from langchain_core.exceptions import ModelAPIError
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
@@ -102,10 +103,13 @@ class Model:
         self, messages: list[BaseMessage], tools: list[dict[str, Any]], cap: int, on_text: Callable[[str], None] | None
     ) -> AIMessage:
         async with self._for_one_call() as chat:
-            messages = _copies(messages) if self._may_edit(chat) else messages
+            options = self._options | ({self._cap_field: cap} if self._cap_field else {})
+            if (unwatched := getattr(chat, "unwatched", None)) is None or self._has_callbacks(chat):
+                messages = _copies(messages)  # an unknown model or a callback may edit them
+            elif not on_text:
+                return cast(AIMessage, await unwatched(messages, **options, **({"tools": tools} if tools else {})))
             runnable: Any = chat.bind_tools(tools) if tools else chat
             runnable = runnable.with_config(self._config) if self._config else runnable
-            options = self._options | ({self._cap_field: cap} if self._cap_field else {})
             if on_text and any(overrides(chat, BaseChatModel, method) for method in ("_stream", "_astream")):
                 return await _streamed(runnable.astream(messages, **options), on_text)
             if overrides(chat, BaseChatModel, "_agenerate"):
@@ -116,10 +120,10 @@ class Model:
             on_text("".join(reply.text))
         return reply
 
-    def _may_edit(self, chat: BaseChatModel) -> bool:
-        """Whether the messages reach code that might change them: an unknown model's, or a callback's."""
-        inherited = getattr((var_child_runnable_config.get() or {}).get("callbacks"), "handlers", None)
-        return bool(inherited or chat.callbacks or self._config or not getattr(chat, "only_reads", False))
+    def _has_callbacks(self, chat: BaseChatModel) -> bool:
+        """Of the step, of the model, or of the whole program, as LangSmith's are."""
+        step = (var_child_runnable_config.get() or {}).get("callbacks")
+        return bool(self._config or AsyncCallbackManager.configure(step, chat.callbacks, chat.verbose).handlers)
 
 
 def _connecting(chat: BaseChatModel) -> Callable[[], AbstractAsyncContextManager[BaseChatModel]]:

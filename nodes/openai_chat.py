@@ -5,10 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
 import openai
 from langchain_core.exceptions import ModelAPIError
+from langchain_core.globals import get_llm_cache
 from langchain_core.language_models import LanguageModelInput
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatResult
@@ -25,7 +26,15 @@ _as_json = Memo[bytes]()
 class TeamChatOpenAI(ChatOpenAI):
     """Sends the very request that ChatOpenAI sends, at less cost, and makes the most of a broken reply."""
 
-    only_reads: ClassVar[bool] = True
+    async def unwatched(self, messages: list[BaseMessage], **kwargs: Any) -> BaseMessage:
+        """`ainvoke` when no callback listens. Reporting to them is most of its work, and grows with the history."""
+        in_between = self.rate_limiter or self.cache or get_llm_cache() or self.streaming or self.output_version
+        if in_between or "stream" in kwargs or not all(type(message.content) is str for message in messages):
+            return await self.ainvoke(messages, **kwargs)
+        result = await self._agenerate(messages, **kwargs)
+        first = result.generations[0]
+        first.message.response_metadata |= (result.llm_output or {}) | (first.generation_info or {})
+        return first.message
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any

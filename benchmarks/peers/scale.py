@@ -11,6 +11,7 @@ from targets import at_least, at_most
 
 BATCH = 20
 ONE_IN = 20
+SHORT_REPEATS = 5  # one pause of the garbage collector is much of a small fan-out
 
 
 def fan_out(arena, options):
@@ -21,7 +22,7 @@ def fan_out(arena, options):
             worker.ask("open_fan_out", stack.enter_context(empty_database()))
             worker.ask("fan_out", 5)
         for number in range(options.rounds):
-            for size in few, many:
+            for size in [few] * SHORT_REPEATS + [many]:
                 for contender in in_turn(number, workers):
                     seconds[contender, size].append(workers[contender].ask("fan_out", size).wall)
     took = {key: median(samples) for key, samples in seconds.items()}
@@ -45,7 +46,7 @@ def concurrent(arena, options):
             dbs = {contender: stack.enter_context(empty_database(server)) for contender in workers}
             for contender, worker in workers.items():
                 worker.ask("turns_at_once", dbs[contender], ["warm-1", "warm-2"], 1)
-            for number in range(options.rounds):
+            for number in range(2 * options.rounds):
                 for contender in in_turn(number, workers):
                     clock = arena.counts()["clock"]
                     cost = workers[contender].ask("turns_at_once", dbs[contender], threads, number + 1)

@@ -2,18 +2,21 @@
 
 import asyncio
 import json
+from contextlib import nullcontext
 from threading import Barrier
 
 import httpx2
 import openai
 import pytest
-from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.caches import InMemoryCache
+from langchain_core.callbacks import BaseCallbackHandler, UsageMetadataCallbackHandler, get_usage_metadata_callback
+from langchain_core.rate_limiters import InMemoryRateLimiter
 from langchain_openai import ChatOpenAI
 from pydantic import model_validator
 
 from support.talk import streamed, transcript
 from teamgraph import Agent, Context, Guardrails, Team, TeamState, approve, tool
-from teamgraph.testing import Endpoint, ScriptedModel, call
+from teamgraph.testing import Endpoint, Reply, ScriptedModel, call
 
 
 def remove(path: str) -> str:
@@ -211,3 +214,26 @@ def test_many_calls_are_in_flight_at_once_on_one_event_loop_after_another():
     with Endpoint(echo) as endpoint:
         team = Team(Agent("echo"), model=endpoint.model())
         assert [asyncio.run(crowd(team)) for _ in range(2)] == [list(map(str, range(50)))] * 2
+
+
+@pytest.mark.parametrize("where", ["model", "binding", "program"])
+def test_no_way_of_attaching_a_callback_is_passed_over(where):
+    with get_usage_metadata_callback() if where == "program" else nullcontext(UsageMetadataCallbackHandler()) as seen:
+        with Endpoint(Reply("Hello.", usage=(7, 2))) as endpoint:
+            model = endpoint.model(callbacks=[seen] if where == "model" else None)
+            Team(TIDY, model=model.with_config(callbacks=[seen]) if where == "binding" else model).run("Hi")
+        assert seen.usage_metadata["scripted"]["total_tokens"] == 9
+
+
+def test_a_models_cache_and_rate_limiter_are_not_passed_over():
+    class Counting(InMemoryRateLimiter):
+        asked = 0
+
+        async def aacquire(self, *, blocking=True):
+            self.asked += 1
+
+    with Endpoint("Cached.", "Paced.") as endpoint:
+        cached = Team(TIDY, model=endpoint.model(cache=InMemoryCache()))
+        assert [cached.run("Hi").output for _ in range(2)] == ["Cached."] * 2
+        Team(TIDY, model=endpoint.model(rate_limiter=(limiter := Counting()))).run("Hi")
+    assert limiter.asked == 1
