@@ -124,10 +124,10 @@ class Runs:
 
     def known_row(self, connection: Connection, thread: str) -> Row[Any]:
         row = self.thread_row(connection, thread)
-        if row and row.updated_at and not (row.run or row.has_steps):
-            raise UnknownThread(f"No run has begun on thread {thread!r} yet. A submitted one waits for a worker.")
         if row is None or not (row.run or row.has_steps):
-            threads = self.tables.threads
+            threads, queued = self.tables.threads, self.tables.submissions.c
+            if connection.scalar(select(exists().where(queued.thread == thread, queued.closed_at.is_(None)))):
+                raise UnknownThread(f"No run has begun on thread {thread!r} yet. A submitted one waits for a worker.")
             recent = select(threads.c.thread).where(threads.c.updated_at > 0).order_by(threads.c.updated_at.desc())
             known = choices(connection.scalars(recent.where(threads.c.thread != thread).limit(6)).all(), most=5)
             raise UnknownThread(f"There is no thread {thread!r} in {self.database.engine.url!r}. The latest: {known}.")
