@@ -1,7 +1,7 @@
 """Writes and reads checkpoints and their tasks' writes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from threading import Lock
 from typing import Any, NamedTuple, TypeAlias, cast
@@ -69,7 +69,8 @@ class Head:
     generation: int
     versions: ChannelVersions
     values: dict[str, Value]
-    metadata: Mapping[str, Any]
+    number: int
+    has_deltas: bool
 
 
 class Last(NamedTuple):
@@ -147,7 +148,8 @@ class Steps:
                     shape, items = encoded.get(name) or self.codec.split(live[name], name)
                     values[name] = self.values.store(transaction, thread, name, shape, items, old)
             transaction.add(self.insert, row | {"data": self.row_data(front, values)})
-            head = Head(checkpoint["id"], transaction.threads[thread].generation, versions, values, metadata)
+            generation = transaction.threads[thread].generation
+            head = Head(checkpoint["id"], generation, versions, values, metadata.get("step", 0), DELTAS in metadata)
             transaction.heads[thread, ns] = head
             transaction.after_commit[self, thread, ns] = lambda: self._remember(thread, ns, head)
             return address(thread, ns, checkpoint["id"])
@@ -181,9 +183,7 @@ class Steps:
     def checkpoint_follows(self, config: RunnableConfig, writes: Sequence[tuple[str, Any]]) -> bool:
         """Whether LangGraph is likely to save the next checkpoint without waiting for these writes."""
         head = self._cached(*locate(config)[:2])
-        return bool(head and DELTAS not in head.metadata) and not any(
-            channel in WRITES_IDX_MAP for channel, _ in writes
-        )
+        return bool(head and not head.has_deltas) and not any(channel in WRITES_IDX_MAP for channel, _ in writes)
 
     def find(self, connection: Connection, thread: str, ns: str = "", checkpoint: str | None = None) -> Saved | None:
         """That checkpoint's row, or the latest."""
@@ -223,7 +223,7 @@ class Steps:
         """That top-level step with no read, if it is the last that this process has stored or loaded."""
         if (head := self._cached(thread, "")) is None or head.id != checkpoint:
             return None
-        return Last(head.id, head.metadata["step"], self._decoded(thread, head.values, share_log=True))
+        return Last(head.id, head.number, self._decoded(thread, head.values, share_log=True))
 
     def writes_of(self, connection: Connection, steps: list[Saved]) -> dict[str, list[AnyRow]]:
         """The write rows of checkpoints that share a namespace, by checkpoint."""
@@ -267,7 +267,8 @@ class Steps:
         for name, ref in saved.refs.items():
             known = cached.values.get(name) if cached else None
             values[name] = known if known and known.ref == ref else load(ref)
-        return Head(saved.id, saved.generation, saved.body["channel_versions"], values, saved.metadata)
+        versions, metadata = saved.body["channel_versions"], saved.metadata
+        return Head(saved.id, saved.generation, versions, values, metadata.get("step", 0), DELTAS in metadata)
 
     def _parent(self, transaction: Transaction, thread: str, ns: str, parent: str | None) -> Head | None:
         if parent is None:
