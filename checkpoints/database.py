@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from secrets import randbits
 from threading import Condition, Lock, current_thread, local, main_thread
 from typing import Any, TypeVar
@@ -90,7 +91,7 @@ class Database:
         if schema is not None and self.engine.name == "sqlite":
             raise SetupError(f"SQLite has no schemas, so {schema!r} cannot be one. Use `prefix`.")
         self._cipher = None if key is None else Cipher(key)
-        self.tables = Tables(prefix, schema, self._cipher)
+        self.tables = Tables(prefix, schema, self._cipher) if self._cipher else _plain_tables(prefix, schema)
         self._ours, self._in_memory = self.engine is not target, engines.in_memory(self.engine.url)
         self._ready = False
         self._lock_threads, self._sender = self._locking_statement(), Sender(self.engine)
@@ -266,6 +267,12 @@ class Database:
         except SQLAlchemyError as error:
             cause = error.orig if isinstance(error, DBAPIError) else error
             raise StorageError(f"The database {self.engine.url!r} failed: {cause}") from error
+
+
+@lru_cache(16)
+def _plain_tables(prefix: str, schema: str | None) -> Tables:
+    """Describing the tables is most of the cost of making a saver."""
+    return Tables(prefix, schema, None)
 
 
 def _patiently() -> Retrying:

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from support import collector, postgres
+from support import collector, postgres, schemas
 
 KEPT = ("TEAMGRAPH_TEST_POSTGRES", "TEAMGRAPH_TEST_LIVE")
 REQUIRE_POSTGRES = os.environ.get("TEAMGRAPH_REQUIRE_POSTGRES") == "1"
@@ -40,6 +40,12 @@ def isolated(monkeypatch, tmp_path, closed_port):
             monkeypatch.delenv(name)
     monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{closed_port}/v1")
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def quick_schemas(monkeypatch, request):
+    if request.path.name not in ("test_opening.py", "test_formats.py"):  # which test the migrations themselves
+        monkeypatch.setattr("alembic.command.upgrade", schemas.migrate_quickly)
 
 
 @pytest.fixture
